@@ -10,6 +10,7 @@ import subprocess
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import IO, Any
 
 from evolog.canonical import clip
@@ -24,17 +25,19 @@ _PULL_TIMEOUT_S = 3600
 class Engine:
     name: str
     """Its command: `podman` or `docker`."""
+    folder: Path
+    """Where its commands run. Podman leaves a file there when a container runs out of memory."""
 
     @contextlib.asynccontextmanager
     async def spawn(
         self, *arguments: str, **streams: Any
     ) -> AsyncIterator[asyncio.subprocess.Process]:
         """One of the engine's commands, which is killed if it outlasts the context."""
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, **streams}
+        streams = {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE, **streams}
         try:
             # A session of its own is out of reach of a Ctrl-C that is meant for evolog.
             process = await asyncio.create_subprocess_exec(
-                self.name, *arguments, stderr=subprocess.PIPE, start_new_session=True, **streams
+                self.name, *arguments, cwd=self.folder, start_new_session=True, **streams
             )
         except OSError as error:
             raise self.fault(arguments[0], str(error)) from error
@@ -51,7 +54,7 @@ class Engine:
         self, *arguments: str, timeout_s: float = _TIMEOUT_S, into: IO[bytes] | None = None
     ) -> str:
         """What a command prints, unless that goes `into` a file."""
-        async with self.spawn(*arguments, stdout=into or subprocess.PIPE) as process:
+        async with self.spawn(*arguments, stdout=into or PIPE) as process:
             try:
                 output, errors = await asyncio.wait_for(process.communicate(), timeout_s)
             except TimeoutError:
@@ -123,13 +126,13 @@ class Engine:
         return options
 
 
-def find_engine() -> Engine:
-    """The first engine that answers. Raises `BadInput` if none does."""
+def find_engine() -> str:
+    """The name of the first engine that answers. Raises `BadInput` if none does."""
     causes = []
     for name in filter(shutil.which, _CORES_FIELD):
         try:
             subprocess.run([name, "ps", "--quiet"], capture_output=True, check=True, timeout=60)
-            return Engine(name)
+            return name
         except subprocess.SubprocessError as error:
             said = (getattr(error, "stderr", None) or b"no answer").decode(errors="replace")
             causes.append(f"{name}: {clip(said.strip(), 300)}")

@@ -97,8 +97,8 @@ class Leases:
             if self._owner is None:
                 try:
                     engine = await asyncio.to_thread(find_engine)
-                    path = _folder() / f"{secrets.token_hex(8)}.{engine.name}"
-                    self._owner = _Owner(engine, path, _create_locked(path))
+                    path = _folder() / f"{secrets.token_hex(8)}.{engine}"
+                    self._owner = _Owner(Engine(engine, path.parent), path, _create_locked(path))
                 except (BadInput, OSError) as error:
                     raise Paused("sandbox", str(error)) from None
             return self._owner
@@ -114,7 +114,7 @@ async def reap() -> None:
 
 async def _sweep(path: Path) -> None:
     """Remove an owner's containers, and only then its file."""
-    engine = Engine(path.suffix[1:])
+    engine = Engine(path.suffix[1:], path.parent)
     try:
         found = await engine.call("ps", "--all", "--quiet", f"--filter=label={_LABEL}={path.name}")
         if found.split():
