@@ -1,21 +1,24 @@
 """Where a run's confined jobs are executed: in processes, in containers or on a cluster."""
 
 import asyncio
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 from evolog.errors import BadInput, Paused
 from evolog.events.settings import Conditions
-from evolog.sandbox.confined import Confinement, Job, needs_containers, require_confinement
-from evolog.sandbox.launcher import obstacle
+from evolog.sandbox.confined import Confinement, Job, needs_containers
+from evolog.sandbox.launcher import obstacle, require_confinement
 from evolog.sandbox.leases import Leases
 
 
 def require_backend(conditions: Conditions) -> None:
     """Raise `BadInput` if jobs cannot be run under these conditions."""
     if not (conditions.scheduler or needs_containers(conditions.sandbox)):
-        return require_confinement()
+        require_confinement()
+        if not os.environ.get("PYTHONPATH"):  # Then jobs have the libraries that evolog has.
+            return
     with ThreadPoolExecutor(1) as thread:  # The caller's thread may be running a loop already.
-        return thread.submit(asyncio.run, _try_a_job(conditions)).result()
+        thread.submit(asyncio.run, _try_a_job(conditions)).result()
 
 
 def open_confinement(conditions: Conditions) -> Confinement:
@@ -38,10 +41,13 @@ async def _try_a_job(conditions: Conditions) -> None:
                 Job(language="python", source="import numpy"), Job(language="bash", source=":")
             )
     except Paused as error:
-        chosen = conditions.scheduler or conditions.sandbox != "auto"
-        otherwise = "" if chosen else f" It needs a container because {obstacle()}"
+        cause = obstacle() if conditions.sandbox == "auto" and not conditions.scheduler else None
+        otherwise = f" It needs a container because {cause}" if cause else ""
         raise BadInput(
             f"Model-written code cannot be confined, so it is not run. {error}{otherwise}"
         ) from None
     if tried.error:  # The graders' own code needs it, and every answer would be blamed.
-        raise BadInput(f"Jobs cannot import NumPy ({tried.error}). Install it where they run.")
+        raise BadInput(
+            f"Jobs cannot import NumPy ({tried.error}). Install it in the site-packages of the "
+            "Python that runs them."
+        )

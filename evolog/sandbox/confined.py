@@ -24,10 +24,8 @@ from evolog.events.settings import Sandbox
 from evolog.events.tasks import Language
 from evolog.sandbox.container_launcher import ContainerLauncher
 from evolog.sandbox.jail.wire import HEADER, Kind, frame
-from evolog.sandbox.launcher import Launcher, Stream, obstacle, require_confinement
+from evolog.sandbox.launcher import Launcher, Stream, obstacle
 from evolog.sandbox.leases import Leases, reap
-
-__all__ = ["Confinement", "Execution", "Job", "Llm", "require_confinement"]
 
 Llm = Callable[[list[str], float, int], Awaitable[list[str]]]
 """Answers prompts, given a temperature and a cap on tokens. `ValueError` is the job's to see."""

@@ -113,6 +113,8 @@ class Launcher:
 
 def _environment() -> dict[str, str]:
     """All that a job finds in its environment, but for HOME and TMPDIR."""
+    from evolog.sandbox.jail.landlock import package_folders
+
     environment = {
         "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
         # Fixed, or a job could plant modules under its HOME for the next job to import.
@@ -121,4 +123,6 @@ def _environment() -> dict[str, str]:
     }
     if "LD_LIBRARY_PATH" in os.environ:  # Some builds of Python cannot start without it.
         environment["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+    if folders := package_folders(os.environ.get("PYTHONPATH", "").split(os.pathsep)):
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders))
     return environment

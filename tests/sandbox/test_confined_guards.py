@@ -15,8 +15,9 @@ import pytest
 
 import evolog
 from evolog.errors import BadInput, Paused
-from evolog.sandbox.confined import Confinement, require_confinement
+from evolog.sandbox.confined import Confinement
 from evolog.sandbox.jail import landlock, syscalls
+from evolog.sandbox.launcher import require_confinement
 from tests.sandbox.jobs import bash, python
 
 
@@ -114,6 +115,25 @@ def test_a_project_around_the_environment_stays_unreadable(tmp_path):
     assert "secret" not in output
 
 
+def test_libraries_on_pythonpath_are_found_or_the_run_is_refused(tmp_path, monkeypatch):
+    """Nix and a cluster's modules install libraries this way."""
+    venv.create(tmp_path / "bare", symlinks=True)
+    libraries, other = Path(pytest.__file__).parents[1], tmp_path / "other"
+    other.symlink_to(libraries)
+    check = "from evolog.sandbox.backends import *; require_backend(Conditions())"
+
+    def complaint(folder):
+        paths = f"{Path(evolog.__file__).parents[1]}:{folder}"
+        monkeypatch.setenv("PYTHONPATH", paths)
+        script = "python3 -c 'import numpy'; cat " + evolog.__file__
+        words = [tmp_path / "bare/bin/python", "-c", f"{check}\n{HOST}", script]
+        done = subprocess.run(words, capture_output=True, text=True)
+        return done.stdout + done.stderr
+
+    assert re.search("stderr='cat: [^\\\\]*Permission denied", complaint(libraries))
+    assert "BadInput: Jobs cannot import NumPy" in complaint(other)
+
+
 FORKS = "import os, time\nfor _ in range(40):\n    if not os.fork(): {}\ntime.sleep(60)"
 HOLD = (
     "files = [tempfile.TemporaryFile() for _ in range(9)]\nfor f in files: f.write(bytes(500_000))"
@@ -134,6 +154,7 @@ HOLD = (
         (bash("f() { f | f & }; f; sleep 60", processes=16), "processes"),
         (bash("yes"), "output"),
         (bash("yes >&2"), "output"),
+        (python("print('x' * 1024)", output_kb=1), "output"),
         (python("def f(): return 'x' * 2000", function="f", output_kb=1), "output"),
         (bash("yes > big; true", disk_mb=1), "disk"),
         (bash("for i in {1..9}; do head -c 500000 /dev/zero > $i; done", disk_mb=1), "disk"),
@@ -152,6 +173,19 @@ def test_work_within_the_limits_is_left_alone(run):
     shared = "import subprocess; x = b'x' * (70 << 20); subprocess.run(['sleep', '0.1'])\n"
     shared += "import os, time; os.fork(); time.sleep(0.1)"
     assert run(python(shared, memory_mb=110)).error is None
+
+
+def test_a_job_that_kills_itself_is_at_fault(run):
+    assert run(bash("kill -9 $$")).exit_code == -signal.SIGKILL
+
+
+def test_the_watch_goes_on_after_a_wait_for_the_model(run):
+    async def llm(*_):
+        await asyncio.sleep(0.1)
+        return [""]
+
+    job = python("import time; llm(''); time.sleep(0.3)", timeout_s=0.1)
+    assert run(job, llm).limit == "time"
 
 
 def test_a_detached_process_ends_with_its_job(run):

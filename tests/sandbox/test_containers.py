@@ -9,6 +9,7 @@ import pytest
 
 from evolog.errors import BadInput, Paused
 from evolog.events.settings import Conditions
+from evolog.sandbox import container_launcher
 from evolog.sandbox.backends import open_confinement, require_backend
 from evolog.sandbox.jail import landlock
 from tests.sandbox.images import containers, local_image, podman
@@ -123,6 +124,34 @@ def test_a_container_that_is_taken_away_pauses(run, image):
 
     with pytest.raises(Paused, match="podman run"):
         run(python("llm('?')"), llm)
+
+
+@pytest.mark.parametrize(
+    ("option", "job", "cause"),
+    [
+        ("--memory=", python("x = b'x' * (300 << 20)"), "ran out of memory"),
+        ("--memory=", bash("head -c 300000000 /dev/zero | tail; true"), "ran out of memory"),
+        ("--tmpfs=", bash("head -c 9000000 /dev/zero > a"), "is full"),
+    ],
+)
+def test_a_machine_that_runs_short_is_not_the_jobs_fault(
+    run, monkeypatch, tmp_path, option, job, cause
+):
+    """A container that is too small stands in for the machine."""
+    less = {
+        "--memory=": ["--memory=100m", "--memory-swap=100m"],
+        "--tmpfs=": ["--tmpfs=/scratch:mode=1777,size=4m"],
+    }[option]
+    usual = container_launcher._options
+
+    def options(*given):
+        return [word for word in usual(*given) if not word.startswith(option[:-1])] + less
+
+    monkeypatch.setattr(container_launcher, "_options", options)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(Paused, match=cause):
+        run(job)
+    assert list(tmp_path.iterdir()) == []  # Podman notes a lack of memory in its working directory.
 
 
 def test_without_landlock_a_run_uses_containers_by_itself(image, serve, tmp_path, monkeypatch):

@@ -38,11 +38,16 @@ def version() -> int:
         return 0
 
 
+def package_folders(paths: Iterable[str]) -> list[str]:
+    """Those that hold installed packages, as against a project."""
+    return [path for path in paths if Path(path).name in ("site-packages", "dist-packages")]
+
+
 def readable_paths() -> list[Path]:
     interpreter = Path(sys.executable)
     paths = [
         *map(Path, _SYSTEM.split()),
-        *(path for path in map(Path, sys.path) if path.name in ("site-packages", "dist-packages")),
+        *map(Path, package_folders(sys.path)),
         Path(sysconfig.get_path("stdlib")),
         Path(sys.base_prefix, sys.platlibdir),
         Path(sys.prefix, "pyvenv.cfg"),

@@ -34,6 +34,8 @@ class Tracer:
         """Threads whose memory a child of `vfork` is using, and is charged for."""
         self.exit_code: int | None = None
         self.limit: str | None = None
+        self.saw_kill = False
+        """Whether SIGKILL ended a thread while the job ran."""
         self._root = root
         self._scratch = scratch
         self._max_threads = max_threads
@@ -46,6 +48,8 @@ class Tracer:
             while (change := os.waitpid(-1, os.WNOHANG | _WAIT_ALL))[0]:
                 if self._note(*change):
                     stopped.append(change)
+                elif os.waitstatus_to_exitcode(change[1]) == -signal.SIGKILL:
+                    self.saw_kill = True
         if self._too_many():
             self.limit = "processes"
             return

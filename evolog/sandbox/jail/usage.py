@@ -7,13 +7,14 @@ a core or for the host is free, so a busy machine does not change a result.
 import contextlib
 import os
 import resource
+import shutil
 import stat
 import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-_INTERVAL_S = 0.02
+_INTERVAL_S, _DOZING_INTERVAL_S = 0.02, 0.5
 _WALL_FACTOR, _WALL_GRACE_S = 20, 30
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _MAX_FILES = 20_000
@@ -27,8 +28,16 @@ class Meter:
         self._samples_over_memory = 0
         self._earlier_s = _collected_cpu_s()
         self._given_bytes = sum(file.st_size for file in _walk(scratch))
-        self._sampled_at = time.monotonic()
-        self.due_at = self._sampled_at + _INTERVAL_S
+        self._earlier_oom_kills = _oom_kills()
+        self._dozing = True
+        self.rouse()
+
+    def rouse(self) -> None:
+        """Something has happened, so samples are frequent again."""
+        if self._dozing:
+            self._dozing = False
+            self._sampled_at = time.monotonic()
+            self.due_at = self._sampled_at + _INTERVAL_S
 
     def sample(self, threads: Collection[int], lending: set[int], waiting: bool) -> str | None:
         """The limit that the job has passed, if any."""
@@ -37,10 +46,10 @@ class Meter:
         elapsed_s = min(now - self._sampled_at, 2 * (self.due_at - self._sampled_at))
         statuses = {t: status for t in threads if "RssAnon" in (status := proc_fields(t, "status"))}
         processes = {status["Tgid"]: thread for thread, status in statuses.items()}.values()
+        asleep = all(status["State"] == "S" for status in statuses.values())
         if not waiting:
             self._wall_s += elapsed_s
-            if all(status["State"] == "S" for status in statuses.values()):
-                self._idle_s += elapsed_s
+            self._idle_s += elapsed_s if asleep else 0
         lent = {statuses[thread]["Tgid"] for thread in lending & statuses.keys()}
         owners = {t: statuses[t] for t in processes if statuses[t]["Tgid"] not in lent}
         # A fork that starts or ends during a sample can be counted twice, so one proves nothing.
@@ -52,9 +61,21 @@ class Meter:
             limit = "memory"
         elif self.out_of_disk(processes):
             limit = "disk"
+        # A lone thread is held by its resource limits, and cannot start another unnoticed.
+        self._dozing = waiting and asleep and len(threads) == 1
+        interval_s = _DOZING_INTERVAL_S if self._dozing else _INTERVAL_S
         self._sampled_at = now
-        self.due_at = now + max(_INTERVAL_S, 4 * (time.monotonic() - now))
+        self.due_at = now + max(interval_s, 4 * (time.monotonic() - now))
         return limit
+
+    def shortage(self, saw_kill: bool) -> str | None:
+        """What the machine failed to give a job that kept within its limits."""
+        if saw_kill and not self._samples_over_memory and _oom_kills() > self._earlier_oom_kills:
+            return "the machine ran out of memory"
+        disk = shutil.disk_usage(self._scratch)
+        if disk.free < min(disk.total, 1 << 20):  # A file system without a size reports zeros.
+            return "the disk of the temporary folder (TMPDIR) is full"
+        return None
 
     def _out_of_time(self, processes: Collection[int]) -> bool:
         cpu_s = _collected_cpu_s() - self._earlier_s + sum(map(_cpu_s, processes))
@@ -87,20 +108,24 @@ class Meter:
 
 def proc_fields(process: int, name: str) -> dict[str, str]:
     """The first word of each field of a file in /proc. Empty if the process is gone."""
-    lines = (line.partition(":") for line in _read_proc(process, name).split("\n"))
+    lines = (line.partition(":") for line in _read_proc(f"{process}/{name}").split("\n"))
     return {key: value.split()[0] for key, _, value in lines if value.strip()}
 
 
-def _read_proc(process: int, name: str) -> str:
+def _read_proc(name: str) -> str:
     try:
-        return Path(f"/proc/{process}/{name}").read_bytes().decode(errors="replace")
+        return Path(f"/proc/{name}").read_bytes().decode(errors="replace")
     except OSError:
         return ""
 
 
+def _oom_kills() -> int:
+    return int(_read_proc("vmstat").partition("oom_kill ")[2].partition("\n")[0] or 0)
+
+
 def _cpu_s(process: int) -> float:
     """Of a process and the children that it has collected."""
-    fields = _read_proc(process, "stat").rpartition(")")[2].split()
+    fields = _read_proc(f"{process}/stat").rpartition(")")[2].split()
     return sum(map(int, fields[11:15])) / _TICKS_PER_S
 
 

@@ -79,11 +79,16 @@ class _Watch:
                 self._read_output(self._open_outputs[0])
             while not (channel.closed or self._limit):
                 self._relay(channel, ended=True)
+        self._report(tracer, meter)
+
+    def _report(self, tracer: Tracer, meter: Meter) -> None:
+        outputs = [self._anonymous(output) for output in self._outputs.values()]
         limit = self._limit or ("disk" if meter.out_of_disk() else None)
-        stdout, stderr = (
-            self._anonymous(output)[: self._max_output].decode(errors="replace")
-            for output in self._outputs.values()
-        )
+        limit = limit or ("output" if max(map(len, outputs)) > self._max_output else None)
+        if not limit and (shortage := meter.shortage(tracer.saw_kill)):
+            self._host.put(Kind.FAULT, shortage.encode())
+            return
+        stdout, stderr = (output[: self._max_output].decode(errors="replace") for output in outputs)
         exit_code = -signal.SIGKILL if limit else tracer.exit_code
         if exit_code == 1 and "MemoryError" in stderr.rstrip().rpartition("\n")[2].split(":")[0]:
             limit = "memory"
@@ -159,6 +164,8 @@ class _Watch:
                 [],
                 max(0, meter.due_at - time.monotonic()),
             )
+            if ready:
+                meter.rouse()
             for descriptor in set(self._open_outputs).intersection(ready):
                 self._read_output(descriptor)
             if any(link in ready or link in writable for link in links):
