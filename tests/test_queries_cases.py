@@ -305,3 +305,28 @@ def test_quoting_train_examples_is_not_copying(search):
     run = search(start=start, candidates=0)
     validation = events(run.folder, "tasks_split")[0]["validation"]
     assert {it.task_id for it in run.show().copied} == set(validation)
+
+
+def test_diff_counts_a_crash_as_the_race_does(search, tmp_path):
+    """Only a third candidate scores below zero, so the pair alone would put a crash at 0."""
+    grade = "def grade(task, answer):\n    return -3.0 * (not answer.endswith(' ' + task.answer))"
+    (tmp_path / "grader.py").write_text(grade)
+    crashing = sums.program(100).replace("    return", "    1 / (len(task.prompt) % 2)\n    return")
+    script, grader = sums.designing(crashing, sums.program(0)), f"{tmp_path}/grader.py:grade"
+    options = {"train_frac": 0, "test_frac": 0, "early_stop": False, "grader": grader}
+    run = search(script, sums.tasks(8), sums.program(100), **options)
+    start, crasher, _ = run.archive()
+    found = run.diff(start.id, crasher.id)
+    assert {change.after for change in found.broken} == {-6}
+    assert found.difference.mean == pytest.approx(crasher.score - start.score)
+
+
+@pytest.mark.parametrize(("wrong", "right"), [(0, 1), (-3, 0), (2, 10), (0.5, 100)])
+def test_failures_are_the_wrong_answers_on_any_scale(search, tmp_path, wrong, right):
+    grade = f"{right} if answer.endswith(' ' + task.answer) else {wrong}"
+    (tmp_path / "grader.py").write_text(f"def grade(task, answer):\n    return {grade}")
+    run = search(start=sums.program(50), candidates=0, grader=f"{tmp_path}/grader.py:grade")
+    found = run.failures(limit=100)
+    assert {it.score for it in found.failures} == {wrong}
+    assert found.below == right
+    assert run.failures(below=right + 1).count == found.episodes > found.count

@@ -134,20 +134,21 @@ def _diff(found: "Comparison", most: int | None) -> Iterator[str]:
 @candidate_argument
 @click.option("--split", type=click.Choice(["validation", "test"]), help="[validation, if any]")
 @click.option("--task", metavar="ID", help="Every episode on this task, right or wrong.")
-@click.option("--below", default=1.0, show_default=True, help="The least score that passes.")
+@click.option("--below", type=float, help="The least score that passes. [1, or the top score]")
 @click.option("--limit", default=10, show_default=True, help="Most episodes to list.")
 @click.option("--calls", is_flag=True, help="Also show each call's messages and reply.")
 @full_option
 def failures(run: Run, full: bool, **options: Any) -> Answer:
     """Show where CANDIDATE (by default the best) went wrong: prompt, reply, answer, reference."""
     found = run.failures(**options)
-    return found, _failures(found, full=full)
+    listable = found.count if options["task"] is None else found.episodes
+    return found, _failures(found, listable - len(found.failures), full=full)
 
 
-def _failures(found: "Failures", *, full: bool) -> Iterator[str]:
+def _failures(found: "Failures", hidden: int, *, full: bool) -> Iterator[str]:
     yield (
-        f"{one_line(found.name)} ({found.candidate_id[:8]}) fell short in {found.count} of "
-        f"{counted(found.episodes, f'{found.split} episode')}."
+        f"{one_line(found.name)} ({found.candidate_id[:8]}) fell short of {found.below:g} in "
+        f"{found.count} of {counted(found.episodes, f'{found.split} episode')}."
     )
     for it in found.failures:
         part = "" if it.part == found.split else f" ({it.part})"
@@ -162,7 +163,7 @@ def _failures(found: "Failures", *, full: bool) -> Iterator[str]:
         }
         yield from (_field(label, text, full=full) for label, text in texts.items() if text)
         yield from _calls(it.calls or (), full=full)
-    if (hidden := found.count - len(found.failures)) > 0:
+    if hidden:
         yield f"\n... and {hidden} more. Raise --limit to see them."
 
 

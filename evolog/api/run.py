@@ -148,11 +148,11 @@ class Run:
         *,
         split: Graded | None = None,
         task: str | None = None,
-        below: float = 1.0,
+        below: float | None = None,
         limit: int = 10,
         calls: bool = False,
     ) -> Failures:
-        """The episodes that failed or scored `below`, worst first, or all those on one `task`."""
+        """The episodes that failed or scored `below` full marks, or all those on one `task`."""
         from evolog.projections.failures import Failures
         from evolog.tasks.graders import make_grader
 

@@ -1,13 +1,16 @@
 """Two candidates side by side, on the validation episodes that both have had in the race."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from statistics import fmean
 from typing import Self
 
 from evolog.events.base import Frozen
 from evolog.events.decisions import Lift
+from evolog.events.effects import EpisodeFinished
 from evolog.events.tasks import Task
 from evolog.projections.archive import Archive, Entry
-from evolog.projections.episodes import Episodes, task_means
+from evolog.projections.episodes import Episodes, crash_floor
 from evolog.projections.index import Row
 from evolog.projections.parts import source_diff
 from evolog.projections.setup import Setup
@@ -43,9 +46,8 @@ class Comparison(Frozen):
         episodes, shared = Episodes(setup.log, archive), min(before.episodes, after.episodes)
         # Everyone meets the same episodes in the same order, so the shared ones come first.
         columns = [episodes.raced(entry)[:shared] for entry in (before, after)]
-        # As in the race, a crash counts as less than any score.
-        floor = 2 * min([0.0, *(episode.score for column in columns for episode in column)])
-        old, new = (task_means(column, floor) for column in columns)
+        floor = _floor(archive, episodes, [*columns[0], *columns[1]])
+        old, new = (_task_means(column, floor) for column in columns)
         changes = [
             TaskChange(task_id=name, prompt=setup.tasks[name].prompt, before=was, after=new[name])
             for name, was in old.items()
@@ -67,6 +69,22 @@ def predecessor(archive: Archive, entry: Entry) -> Entry | None:
     """What a candidate is compared with by default: its parent, or else the baseline."""
     other = archive.entries[entry.parent_id] if entry.parent_id else archive.baseline
     return None if other is entry else other
+
+
+def _floor(archive: Archive, episodes: Episodes, compared: list[EpisodeFinished]) -> float:
+    """The race's own. That takes every candidate's episodes, so it is found only if it matters."""
+    entries = archive.entries.values()
+    at_hand = [*(e.score for e in compared), *(e.standing.mean for e in entries if e.standing)]
+    if all(episode.outcome == "scored" for episode in compared) or min(at_hand) >= 0:
+        return 0.0
+    return crash_floor(episode.score for entry in entries for episode in episodes.raced(entry))
+
+
+def _task_means(episodes: list[EpisodeFinished], floor: float) -> dict[str, float]:
+    scores = defaultdict(list)
+    for episode in episodes:
+        scores[episode.task_id].append(episode.score if episode.outcome == "scored" else floor)
+    return {task_id: round(fmean(values), 10) for task_id, values in scores.items()}
 
 
 def _difference(changes: list[TaskChange], groups: list[list[Task]]) -> Lift:

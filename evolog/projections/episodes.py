@@ -3,9 +3,8 @@
 Only the race's episodes count in a score. Probes, the control and the `--hard` pass never do.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable
-from statistics import fmean
 from typing import Literal, Self
 
 import orjson
@@ -66,12 +65,13 @@ class Episodes:
         return self._positions.get(episode.task_id, len(self._positions))
 
 
-def task_means(episodes: Iterable[EpisodeFinished], floor: float = 0.0) -> dict[str, float]:
-    """Each task's mean over its repeats, where an episode without a grade counts as `floor`."""
-    scores = defaultdict(list)
-    for episode in episodes:
-        scores[episode.task_id].append(episode.score if episode.outcome == "scored" else floor)
-    return {task_id: round(fmean(values), 10) for task_id, values in scores.items()}
+def crash_floor(scores: Iterable[float]) -> float:
+    """What an episode without a grade counts as: 0, or if scores go negative, less than any."""
+    return 2 * min([0.0, *scores])
+
+
+def worst_first(episodes: Iterable[EpisodeFinished]) -> list[EpisodeFinished]:
+    return sorted(episodes, key=lambda episode: (episode.outcome == "scored", episode.score))
 
 
 def abilities_used(episodes: Iterable[EpisodeFinished]) -> dict[str, int]:

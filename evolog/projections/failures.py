@@ -4,8 +4,9 @@ from typing import Literal, Self
 
 from evolog.errors import BadInput
 from evolog.events.base import Frozen
+from evolog.events.effects import EpisodeFinished
 from evolog.projections.archive import Archive, Entry
-from evolog.projections.episodes import Episodes, Extract, Transcript
+from evolog.projections.episodes import Episodes, Extract, Transcript, worst_first
 from evolog.projections.setup import Setup
 
 Graded = Literal["validation", "test"]
@@ -17,8 +18,10 @@ class Failures(Frozen):
     split: Graded
     episodes: int
     """How many it has had on the split, or on the one task asked about."""
+    below: float
+    """The least score that passes."""
     count: int
-    """How many of them failed or scored too little, whether listed or not."""
+    """How many of the episodes failed or scored too little, whether listed or not."""
     failures: list[Transcript]
 
     @classmethod
@@ -31,7 +34,7 @@ class Failures(Frozen):
         *,
         split: Graded | None,
         task: str | None,
-        below: float,
+        below: float | None,
         limit: int,
         calls: bool,
     ) -> Self:
@@ -50,16 +53,24 @@ class Failures(Frozen):
             had = [episode for episode in episodes.all(entry) if episode.task_id == task]
         else:
             had = episodes.within(entry, "test") if split == "test" else episodes.raced(entry)
-        wrong = [episode for episode in had if episode.outcome != "scored" or episode.score < below]
-        wrong.sort(key=lambda episode: (episode.outcome == "scored", episode.score))
+        below = _full_marks(archive, had) if below is None else below
+        wrong = worst_first(e for e in had if e.outcome != "scored" or e.score < below)
         return cls(
             candidate_id=entry.id,
             name=entry.name,
             split=split,
             episodes=len(had),
+            below=below,
             count=len(wrong),
             failures=[
                 Transcript.of(setup, episode, episodes.part(episode), extract, calls=calls)
                 for episode in (wrong if task is None else had)[:limit]
             ],
         )
+
+
+def _full_marks(archive: Archive, had: list[EpisodeFinished]) -> float:
+    """1 for scores within 0 to 1. On another scale, the highest of these or of anyone's mean."""
+    scores = [episode.score for episode in had if episode.outcome == "scored"]
+    scores += [entry.standing.mean for entry in archive.entries.values() if entry.standing]
+    return 1.0 if all(0 <= score <= 1 for score in scores) else max(scores)

@@ -1,4 +1,4 @@
-"""The documents that only an export has: the manifest, the search's state and the oracle."""
+"""The documents that only an export has: the manifest, the search's state and the proposals."""
 
 from typing import Literal, Self
 
@@ -9,7 +9,6 @@ from evolog.events.lifecycle import RunForked
 from evolog.events.settings import Settings
 from evolog.events.tasks import Suite
 from evolog.projections.archive import Archive
-from evolog.projections.episodes import Episodes
 from evolog.projections.setup import Setup
 
 
@@ -82,37 +81,4 @@ class Proposal(Frozen):
             outcome=event.reason,
             notes=(event.detail,),
             rejected_design=event.design,
-        )
-
-
-class TaskBest(Frozen):
-    score: float
-    candidate_id: str
-    repeat: int
-    script: str | None = None
-    """For problems, the file that holds the solution."""
-
-
-class TaskBests(Frozen):
-    """The best graded episode on each validation task. They may come from any candidates."""
-
-    mean: float | None
-    """Over every task that was tried, as in the summary."""
-    contributors: int
-    tasks: dict[str, TaskBest]
-
-    @classmethod
-    def of(cls, archive: Archive, episodes: Episodes) -> Self:
-        """Probes count. The earliest candidate wins a tie."""
-        bests: dict[str, TaskBest] = {}
-        for entry in archive.active:
-            graded = [episode for episode in episodes.raced(entry) if episode.outcome == "scored"]
-            draws = [(p.task_id, p.repeat, p.score) for p in entry.probes if p.scored]
-            for task_id, repeat, score in draws + [(e.task_id, e.repeat, e.score) for e in graded]:
-                if task_id not in bests or score > bests[task_id].score:
-                    bests[task_id] = TaskBest(score=score, candidate_id=entry.id, repeat=repeat)
-        return cls(
-            mean=archive.steps[-1].oracle if archive.steps else None,
-            contributors=len({best.candidate_id for best in bests.values()}),
-            tasks=bests,
         )

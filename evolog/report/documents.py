@@ -15,7 +15,8 @@ from evolog.projections.copying import CopyDetector
 from evolog.projections.cost import Cost
 from evolog.projections.dossier import Dossier
 from evolog.projections.episodes import Episodes, Transcript
-from evolog.projections.record import Manifest, Proposal, State, TaskBests
+from evolog.projections.oracle import TaskBests
+from evolog.projections.record import Manifest, Proposal, State
 from evolog.projections.setup import Setup
 from evolog.projections.stack import Stack
 from evolog.report.artifacts import write_file

@@ -12,7 +12,8 @@ from evolog.projections.cost import Cost
 from evolog.projections.dossier import Dossier
 from evolog.projections.episodes import Transcript
 from evolog.projections.index import Convergence, Index
-from evolog.projections.record import Manifest, Proposal, State, TaskBests
+from evolog.projections.oracle import TaskBests
+from evolog.projections.record import Manifest, Proposal, State
 from evolog.projections.stack import Stack
 from evolog.projections.summary import Summary
 from evolog.report.artifacts import write_file

@@ -13,7 +13,7 @@ from evolog.events.effects import EpisodeFinished
 from evolog.log.reader import Log
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.calls import calls_of
-from evolog.projections.episodes import Episodes, Transcript
+from evolog.projections.episodes import Episodes, Transcript, worst_first
 from evolog.projections.parts import parts_of, source_diff
 from evolog.projections.setup import Setup
 from evolog.projections.spend import Spend
@@ -189,8 +189,8 @@ class _Packed:
         return [episode for part in parts.values() for episode in part[: _DETAIL_EPISODES // 4]]
 
     def _most_telling(self) -> Iterator[EpisodeFinished]:
-        """The winner's and the baseline's in turn and then the others', lowest scores first."""
-        ranked = [sorted(own, key=lambda e: e.score) for own in self._episodes]
+        """The winner's and the baseline's in turn and then the others', worst first."""
+        ranked = [worst_first(own) for own in self._episodes]
         for group in (ranked[:2], ranked[2:]):
             for turn in zip_longest(*group):
                 yield from filter(None, turn)

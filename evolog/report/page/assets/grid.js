@@ -1,4 +1,5 @@
-// The candidate-by-task grid. A cell is the mean of a candidate's episodes on a task.
+// The candidate-by-task grid. A cell is the mean of a candidate's episodes on a task. Among repeats,
+// one without a grade counts as 0, or as the lowest score if that is less.
 
 // The episodes that had been counted by the moment in view, by task. The race meets the
 // validation tasks in order, pass after pass, so a candidate's count says which those were.
@@ -31,7 +32,7 @@ function drawGrid(view) {
   const shade = scale(range, [0, 100]);
 
   const cell = (candidate, task, episodes, place) => {
-    const mean = episodes.reduce((sum, episode) => sum + episode.score, 0) / episodes.length;
+    const mean = episodes.reduce((sum, e) => sum + (e.outcome === "scored" ? e.score : Math.min(0, range[0])), 0) / episodes.length;
     const faulty = episodes.every((episode) => episode.outcome !== "scored");
     const strength = Math.max(0, Math.min(100, shade(mean))).toFixed();
     const style = faulty ? {} : { fill: `color-mix(in oklab, var(--accent) ${strength}%, var(--lowest))` };

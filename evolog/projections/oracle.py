@@ -1,0 +1,52 @@
+"""The per-task best. It picks among all candidates' episodes, so it cannot be deployed."""
+
+from collections.abc import Callable, Iterable
+from typing import Self
+
+from evolog.events.base import Frozen
+from evolog.projections.archive import Archive, Entry
+from evolog.projections.episodes import Episodes
+
+Grade = tuple[str, int, float]
+"""An episode's task, repeat and score."""
+
+
+class TaskBest(Frozen):
+    score: float
+    candidate_id: str
+    repeat: int
+    script: str | None = None
+    """In an export of problems, the file that holds the solution."""
+
+
+def task_bests(archive: Archive, raced: Callable[[Entry], Iterable[Grade]]) -> dict[str, TaskBest]:
+    """Among the probes and the `raced` grades of each candidate. The earliest wins a tie."""
+    bests: dict[str, TaskBest] = {}
+    for entry in archive.active:
+        probed = ((p.task_id, p.repeat, p.score) for p in entry.probes if p.scored)
+        for task_id, repeat, score in (*probed, *raced(entry)):
+            if task_id not in bests or score > bests[task_id].score:
+                bests[task_id] = TaskBest(score=score, candidate_id=entry.id, repeat=repeat)
+    return bests
+
+
+class TaskBests(Frozen):
+    """The best graded episode on each validation task. They may come from any candidates."""
+
+    mean: float | None
+    """Over every task that was tried, as in the summary."""
+    contributors: int
+    tasks: dict[str, TaskBest]
+
+    @classmethod
+    def of(cls, archive: Archive, episodes: Episodes) -> Self:
+        def raced(entry: Entry) -> list[Grade]:
+            graded = (e for e in episodes.raced(entry) if e.outcome == "scored")
+            return [(e.task_id, e.repeat, e.score) for e in graded]
+
+        bests = task_bests(archive, raced)
+        return cls(
+            mean=archive.steps[-1].oracle if archive.steps else None,
+            contributors=len({best.candidate_id for best in bests.values()}),
+            tasks=bests,
+        )
