@@ -122,9 +122,21 @@ def test_a_click_in_the_tree_shows_the_source_and_its_diff(search, show):
     assert f"{figure(lift.low, '+')} to {figure(lift.high, '+')}" in tab.inner_text(".lift")
     assert "skill 10" in tab.inner_text(".diff .removed")
     assert "skill 95" in tab.inner_text(".diff .added")
+    assert tab.inner_text("#candidate .rule") == run.why().rule
     tab.click(".node.seed")
     assert tab.inner_text("#candidate .source").strip() == sums.program(10).strip()
     assert tab.locator(".diff").count() == 0
+
+
+def test_the_page_shows_a_tie_and_copied_tasks(search, show):
+    tasks = sums.tasks(8)
+    copying = f"# {tasks[3]['prompt']}\n{sums.program(60, calls=2)}"
+    options = {"train_frac": 0, "test_frac": 0, "candidates": 1}
+    tab = show(search(sums.designing(copying), tasks, sums.program(60), **options).folder)
+    assert tab.locator(".node .state").all_inner_texts() == ["winner", "tied"]
+    assert "flatters" not in tab.inner_text("#candidate")
+    tab.click(".node.tied")
+    assert "holds 1 validation task," in tab.inner_text("#candidate")
 
 
 def test_a_cell_opens_its_transcript(runs, show):

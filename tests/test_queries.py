@@ -132,7 +132,8 @@ def test_the_archive_sorts_and_filters(run):
         assert row["copied"] == []
     estimates = [row["estimate"] for row in listed("--sort", "score")]
     assert estimates == sorted(estimates, reverse=True)
-    assert [row["id"] for row in listed("--state", "leading")] == [read(run)["best"]["id"]]
+    for state in ("leading", "winner"):
+        assert [row["id"] for row in listed("--state", state)] == [read(run)["best"]["id"]]
     assert rows[1] in listed("--name", rows[1]["name"].upper())
     assert listed("--name", "no such name") == []
 
@@ -180,8 +181,7 @@ def test_why_gives_the_rule_the_evidence_and_what_the_proposer_saw(run):
     for row in ask("archive", run)["candidates"][1:]:
         why = ask("why", run, row["id"][:8], "--calls")
         assert why == ask("why", run, "--calls", proposal=row["proposal"])
-        word = {"leading": "Selected", "beaten": "Beaten", "dropped": "Dropped"}[row["state"]]
-        assert why["rule"].startswith(word)
+        assert why["rule"].startswith(row["fate"].title().replace("Winner", "Selected"))
         verdict = why["rulings"][-1]["verdict"]
         assert verdict["state"] == row["state"]
         assert why["evidence"]["before"]["id"] == (verdict["rival_id"] or row["parent_id"])

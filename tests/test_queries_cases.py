@@ -330,3 +330,53 @@ def test_failures_are_the_wrong_answers_on_any_scale(search, tmp_path, wrong, ri
     assert {it.score for it in found.failures} == {wrong}
     assert found.below == right
     assert run.failures(below=right + 1).count == found.episodes > found.count
+
+
+def test_a_tie_and_a_crash_are_shown_as_such(search):
+    crashing = "async def solve(task):\n    return str(1 / (len(task.prompt) * 0))\n"
+    script = sums.designing(sums.program(60, calls=2), crashing)
+    options = {"train_frac": 0, "test_frac": 0, "early_stop": False}
+    run = search(script, sums.tasks(8), sums.program(60), **options)
+    winner, tied, _ = rows = run.archive()
+    assert [row.fate for row in rows] == ["winner", "tied", "crashed"]
+    assert [row.state for row in rows] == ["leading", "beaten", "beaten"]
+    assert run.archive(state="tied") == [tied]
+    for words in (["archive"], ["tree"], ["tree", "--format", "dot"], ["show", tied.id]):
+        output = cli(words[0], run.folder, *words[1:]).stdout
+        assert "tied" in output
+        assert "beaten" not in output
+    assert run.why(tied.id).rule.startswith(f"Tied on validation with {winner.id[:8]}")
+    why = run.why()
+    assert f"ties on validation with {tied.id[:8]}" in why.rule
+    assert (why.contest.before.id, why.contest.difference.mean) == (tied.id, 0)
+
+
+@pytest.mark.parametrize("state", ["racing", "waiting"])
+def test_nobody_is_still_in_the_race_once_a_winner_is_selected(search, tmp_path, state):
+    script = sums.designing(sums.program(60, calls=2))
+    run = search(script, sums.tasks(100), sums.program(60), candidates=1, early_stop=False)
+    at = next(
+        event.seq
+        for event in run.events(["candidate_proposed", "step_raced"])
+        if [row.fate for row in evolog.open_run(run, event.seq).archive()] == ["leading", state]
+    )
+    fork = evolog.fork(run.folder, tmp_path / "fork", at=at, base_url=run.endpoint.url)
+    evolog.resume(fork.folder, finish=True)
+    assert [row.fate for row in fork.archive()] == ["winner", "unfinished"]
+    assert "was ended" in fork.why(proposal=1).rule
+
+
+def test_why_follows_a_withdrawal_and_owns_up_to_a_regrade(search, tmp_path):
+    options = {"train_frac": 0, "test_frac": 0, "candidates": 1}
+    run = search(sums.designing(sums.program(95)), sums.tasks(8), sums.program(10), **options)
+    start, winner = run.archive()
+    assert f"{winner.score - start.score:.3g} above that of {start.id[:8]}" in run.why().rule
+
+    grade = "def grade(task, answer):\n    return not answer.endswith(' ' + task.answer)"
+    (tmp_path / "grader.py").write_text(grade)
+    regraded = evolog.regrade(run.folder, f"{tmp_path}/grader.py:grade", out=tmp_path / "new")
+    assert "highest" not in regraded.why().rule
+    assert "old grader" in regraded.why().rule
+
+    evolog.rollback(run.folder, winner.id)
+    assert run.why().rule == "Leading: it is the only candidate in the race."

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from evolog.projections.calls import Call
     from evolog.projections.comparison import Comparison
     from evolog.projections.copying import Copied
-    from evolog.projections.dossier import Dossier
+    from evolog.projections.dossier import Portrait
     from evolog.projections.failures import Failures
     from evolog.projections.index import Row
     from evolog.projections.why import Ruling, Why
@@ -35,8 +35,8 @@ def show(run: Run, candidate: str) -> Answer:
     return found, _show(found)
 
 
-def _show(it: "Dossier") -> Iterator[str]:
-    yield f"{one_line(it.name)} ({it.id}): {it.state}"
+def _show(it: "Portrait") -> Iterator[str]:
+    yield f"{one_line(it.name)} ({it.id}): {it.fate}"
     origin = "a starting candidate" if it.proposal is None else f"proposal {it.proposal}"
     yield _field("origin", origin + (f", from {it.parent_id[:8]}" if it.parent_id else ""))
     if it.rationale:
@@ -69,7 +69,7 @@ def why(run: Run, **options: Any) -> Answer:
 
 def _why(why: "Why") -> Iterator[str]:
     name = one_line(why.design.name) if why.design else "Proposal"
-    yield f"{name}{f' ({why.id})' if why.id else ''}: {why.state}"
+    yield f"{name}{f' ({why.id})' if why.id else ''}: {why.fate}"
     yield _field("rule", why.rule)
     if origin := why.origin:
         parent = f", from {origin.parent_id[:8]}" if origin.parent_id else ""
@@ -91,9 +91,9 @@ def _why(why: "Why") -> Iterator[str]:
     if why.rulings:
         header = ["event", "episodes", "score", "state", "leader", "gap", "error"]
         yield "\n" + table(header, [_ruling(ruling) for ruling in why.rulings], (3, 4))
-    if why.evidence:
-        yield f"\nAgainst {_named(why.evidence.before)}:"
-        yield _difference(why.evidence)
+    for compared in filter(None, (why.evidence, why.contest)):
+        yield f"\nAgainst {_named(compared.before)}:"
+        yield _difference(compared)
     yield from _calls(why.calls or (), full=True)
 
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from evolog.api.run import Run
-from evolog.projections.listing import STATES, Listed, Order
+from evolog.projections.fate import Fate
+from evolog.projections.listing import Checked, Listed, Order
 from evolog.report.figures import counted, interval, score
 from evolog_cli.asking import Answer, candidate_argument, query
 from evolog_cli.text import one_line, table
@@ -20,7 +21,9 @@ _DEEPEST_INDENT = 16
 
 @query
 @click.option("--sort", type=click.Choice(get_args(Order)), help="[age, or cost for --front]")
-@click.option("--state", type=click.Choice(STATES), multiple=True, help="Only in this state.")
+@click.option(
+    "--state", type=click.Choice(get_args(Fate)), multiple=True, help="Only in this state."
+)
 @click.option("--name", default="", metavar="TEXT", help="Only with this in the name.")
 @click.option("--front", is_flag=True, help="Only those that no cheaper one matches in score.")
 def archive(run: Run, sort: Order | None, **filters: Any) -> Answer:
@@ -35,7 +38,7 @@ def _archive(rows: list[Listed]) -> Iterator[str]:
         [
             row.id[:8],
             one_line(row.name, 32),
-            row.state + (" (copies)" if row.copied else ""),
+            row.fate + (" (copies)" if row.copied else ""),
             score(row.score),
             interval(row.low, row.high),
             score(row.estimate),
@@ -50,7 +53,7 @@ def _archive(rows: list[Listed]) -> Iterator[str]:
         yield "(copies): its text holds validation tasks, which flatters it. See `evolog show`."
 
 
-def per_task(row: Listed) -> tuple[str, str]:
+def per_task(row: Checked) -> tuple[str, str]:
     """Calls and cost. Where the price is unknown, the cost is in tokens."""
     calls = "n/a" if row.calls_per_task is None else f"{row.calls_per_task:.1f}"
     if row.cost_per_task_usd:
@@ -78,7 +81,7 @@ def _tree(tree: "Tree") -> Iterator[str]:
     youngest = {node.children[-1] for node in tree.nodes if node.children}
     marks = {tree.baseline_id: "baseline", tree.best_id: "best"}
     trunks: list[str] = []
-    yield "score  tasks  state      candidate"
+    yield "score  tasks  state       candidate"
     for node in tree.nodes:
         branch = ""
         if node.level:
@@ -88,7 +91,7 @@ def _tree(tree: "Tree") -> Iterator[str]:
         remarks = [marks[node.id]] if node.id in marks else []
         remarks += [f"level {node.level}"] if node.level > _DEEPEST_INDENT else []
         yield (
-            f"{score(node.score):>5}  {node.tasks:>5}  {node.state:<9}  {branch}{node.id[:8]} "
+            f"{score(node.score):>5}  {node.tasks:>5}  {node.fate:<10}  {branch}{node.id[:8]} "
             + one_line(node.name, 40)
             + (f"  ({', '.join(remarks)})" if remarks else "")
         )

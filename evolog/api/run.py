@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from evolog.log.verify import Verified
     from evolog.projections.comparison import Comparison
     from evolog.projections.cost import Cost
-    from evolog.projections.dossier import Dossier
+    from evolog.projections.dossier import Portrait
     from evolog.projections.failures import Failures, Graded
     from evolog.projections.listing import Listed, Order
     from evolog.projections.stack import Stack
@@ -98,17 +98,19 @@ class Run:
         with self._open() as (setup, archive):
             return Stack.of(setup.log, archive, archive.find(candidate))
 
-    def show(self, candidate: str = "best") -> Dossier:
+    def show(self, candidate: str = "best") -> Portrait:
         """A candidate's source and standing, and the abilities it really used."""
-        from evolog.projections.copying import CopyDetector
-        from evolog.projections.dossier import Dossier
+        from evolog.projections.copying import find_copies
+        from evolog.projections.dossier import Portrait
         from evolog.projections.episodes import Episodes
+        from evolog.projections.fate import fate
         from evolog.report.source import readable
 
         with self._open() as (setup, archive):
             entry, episodes = archive.find(candidate), Episodes(setup.log, archive)
-            detector, source = CopyDetector(setup, archive), readable(entry.candidate)
-            return Dossier.assemble(archive, entry, episodes, detector, source)
+            (copied,) = find_copies(setup, archive, [entry.candidate])
+            words = {"source": readable(entry.candidate), "fate": fate(archive, entry)}
+            return Portrait.assemble(archive, entry, episodes, copied, **words)
 
     def why(
         self, candidate: str | None = None, *, proposal: int | None = None, calls: bool = False

@@ -89,7 +89,8 @@ def _answer(log_path: Path, path: str, query: Mapping[str, str]) -> bytes:
             return document(run) if path == "/" else canonical_json(run)
         if path == "/candidate":
             archive = Archive.of(log)
-            entry, details = archive.find(query.get("id", "")), Details(Setup.of(log), archive)
+            entry = archive.find(query.get("id", ""))
+            details = Details(Setup.of(log), archive, [entry])
             return canonical_json(details.candidate(entry, details.episodes.all(entry)))
         key = query.get("key", "")
         is_episode = path == "/transcript" and key.startswith(episodes_prefix())

@@ -5,8 +5,9 @@ examples, labels and common answers are not.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from typing import Literal, NamedTuple
 
 from evolog.canonical import normalise
@@ -41,67 +42,64 @@ class _Mark(NamedTuple):
     words: Words
 
 
-class CopyDetector:
-    def __init__(self, setup: Setup, archive: Archive) -> None:
-        split, suite = archive.split, setup.suite
-        train, tasks = (
-            [setup.tasks[task_id] for task_id in getattr(split, name, ())]
-            for name in ("train", "validation")
-        )
-        public = [suite.description, *suite.grader.labels]
-        public += [text for task in train for text in (task.prompt, task.answer)]
-        marks = [_Mark(task.id, "prompt", _words(task.prompt)) for task in tasks]
-        if not suite.grader.labels and not _are_labels([*train, *tasks]):
-            marks += [_Mark(task.id, "answer", _words(task.answer)) for task in tasks]
+def find_copies(
+    setup: Setup, archive: Archive, candidates: Iterable[Candidate]
+) -> list[tuple[Copied, ...]]:
+    """What each candidate holds. The tasks are read once for all, and one at a time."""
+    parts = [parts_of(candidate).values() for candidate in candidates]
+    # Most of a candidate's parts are its parent's, so each is searched once.
+    words = {text: _words(text) for text in set().union(*parts)}
+    owners = _owners(setup, archive, {run for text in words.values() for run in _runs(text)})
+    lengths = set(map(len, owners))
+    held = {
+        text: {run for length in lengths for run in owners.keys() & _runs(own, length)}
+        for text, own in words.items()
+    }
+    return [_evidence(set().union(*(held[text] for text in texts)), owners) for texts in parts]
 
-        owners: dict[Words, _Mark | None] = {}
-        units = {task.id: task.group or task.id for task in tasks}
-        for mark in marks:
-            for phrase in _phrases(mark):
-                owner = owners.setdefault(phrase, mark)
-                if owner and units[owner.task_id] != units[mark.task_id]:
-                    owners[phrase] = None
-        for words in map(_words, public):
-            owners |= dict.fromkeys([words, *_runs(words)])
-        self._owners = {phrase: owner for phrase, owner in owners.items() if owner}
-        # A phrase that is shorter than a run is looked for only where its rarest word occurs.
-        short = [phrase for phrase in self._owners if len(phrase) < _RUN_WORDS]
-        counts = Counter(word for phrase in short for word in phrase)
-        self._by_rarest: dict[str, list[Words]] = defaultdict(list)
-        for phrase in short:
-            self._by_rarest[min(phrase, key=counts.__getitem__)].append(phrase)
-        self._found: dict[str, set[Words]] = {}  # Most of a candidate's parts are its parent's.
 
-    def find(self, candidate: Candidate) -> tuple[Copied, ...]:
-        found: dict[_Mark, list[Words]] = defaultdict(list)
-        for phrase in sorted(set().union(*map(self._search, parts_of(candidate).values()))):
-            found[self._owners[phrase]].append(phrase)
-        telling = [mark for mark, phrases in found.items() if _is_telling(mark, phrases)]
-        weak = [mark for mark in found if mark.kind == "answer" and mark not in telling]
-        return tuple(
-            Copied(task_id=mark.task_id, kind=mark.kind, excerpt=" ".join(found[mark][0]))
-            for mark in sorted(telling + (weak if len(weak) >= _SHORT_ANSWERS else []))
-        )
+def _owners(setup: Setup, archive: Archive, runs: set[Words]) -> dict[Words, _Mark]:
+    """The phrases that belong to one validation task alone: short ones, and any of `runs`."""
+    suite = setup.suite
+    train, tasks = (
+        [setup.tasks[task_id] for task_id in getattr(archive.split, name, ())]
+        for name in ("train", "validation")
+    )
+    are_labels = suite.grader.labels or _are_labels([*train, *tasks])
+    kinds: tuple[Kind, ...] = ("prompt",) if are_labels else ("prompt", "answer")
+    units = {task.id: task.group or task.id for task in tasks}
+    owners: dict[Words, _Mark | None] = {}
+    for kind, task in product(kinds, tasks):
+        mark = _Mark(task.id, kind, _words(getattr(task, kind)))
+        is_short = _is_short_phrase(mark)
+        for phrase in [mark.words] if is_short else runs.intersection(_runs(mark.words)):
+            owner = owners.setdefault(phrase, mark)
+            if owner and units[owner.task_id] != units[task.id]:
+                owners[phrase] = None
+    examples = (text for task in train for text in (task.prompt, task.answer))
+    for public in map(_words, (suite.description, *suite.grader.labels, *examples)):
+        owners |= dict.fromkeys([public, *runs.intersection(_runs(public))])
+    return {phrase: owner for phrase, owner in owners.items() if owner}
 
-    def _search(self, text: str) -> set[Words]:
-        if text not in self._found:
-            words = _words(text)
-            line = f" {' '.join(words)} "
-            self._found[text] = (self._owners.keys() & _runs(words)).union(
-                phrase
-                for word in self._by_rarest.keys() & words
-                for phrase in self._by_rarest[word]
-                if f" {' '.join(phrase)} " in line
-            )
-        return self._found[text]
+
+def _evidence(phrases: set[Words], owners: dict[Words, _Mark]) -> tuple[Copied, ...]:
+    found: dict[_Mark, list[Words]] = defaultdict(list)
+    for phrase in sorted(phrases):
+        found[owners[phrase]].append(phrase)
+    telling = [mark for mark, own in found.items() if _is_telling(mark, own)]
+    weak = [mark for mark in found if mark.kind == "answer" and mark not in telling]
+    return tuple(
+        Copied(task_id=mark.task_id, kind=mark.kind, excerpt=" ".join(found[mark][0]))
+        for mark in sorted(telling + (weak if len(weak) >= _SHORT_ANSWERS else []))
+    )
 
 
 def _words(text: str) -> Words:
     return tuple(filter(None, _WORD.findall(normalise(text))))
 
 
-def _runs(words: Words) -> Iterator[Words]:
-    return zip(*(words[start:] for start in range(_RUN_WORDS)), strict=False)
+def _runs(words: Words, length: int = _RUN_WORDS) -> Iterator[Words]:
+    return zip(*(words[start:] for start in range(length)), strict=False)
 
 
 def _are_labels(tasks: Sequence[Task]) -> bool:
@@ -111,17 +109,16 @@ def _are_labels(tasks: Sequence[Task]) -> bool:
     return len(set(worded)) < 0.8 * len(worded) and 2 * len(worded) > len(answers)
 
 
-def _phrases(mark: _Mark) -> Iterable[Words]:
-    words = mark.words
-    if len(words) >= _RUN_WORDS:
-        return _runs(words)
+def _is_short_phrase(mark: _Mark) -> bool:
+    """Whether it is shorter than a run, and yet uncommon enough to be looked for whole."""
+    if len(mark.words) >= _RUN_WORDS:
+        return False
     if mark.kind == "prompt":
-        return [words] if len(words) >= _LONG_WORDS else []
-    text = "".join(words)
+        return len(mark.words) >= _LONG_WORDS
+    text = "".join(mark.words)
     if text.isdecimal():  # Programs are full of small and round numbers, and of powers of two.
-        rare = len(text.strip("0")) >= 3 and int(text[:30]).bit_count() > 1
-        return [words] if rare else []
-    return [words] if len(text) >= 10 or (len(text) >= 4 and not text.isalpha()) else []
+        return len(text.strip("0")) >= 3 and int(text[:30]).bit_count() > 1
+    return len(text) >= 10 or (len(text) >= 4 and not text.isalpha())
 
 
 def _is_telling(mark: _Mark, phrases: list[Words]) -> bool:

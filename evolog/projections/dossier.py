@@ -5,12 +5,13 @@ from typing import Self
 from evolog.events.candidates import Candidate
 from evolog.events.decisions import CandidateWithdrawn, Verdict
 from evolog.projections.archive import Archive, Entry
-from evolog.projections.copying import CopyDetector
+from evolog.projections.copying import Copied
 from evolog.projections.episodes import Episodes, abilities_used
-from evolog.projections.listing import Listed
+from evolog.projections.fate import Fate
+from evolog.projections.listing import Checked
 
 
-class Dossier(Listed):
+class Dossier(Checked):
     rationale: str
     source: str
     """As in `best.py`."""
@@ -25,17 +26,30 @@ class Dossier(Listed):
 
     @classmethod
     def assemble(
-        cls, archive: Archive, entry: Entry, episodes: Episodes, detector: CopyDetector, source: str
+        cls,
+        archive: Archive,
+        entry: Entry,
+        episodes: Episodes,
+        copied: tuple[Copied, ...],
+        **more: object,
     ) -> Self:
+        """`more` holds the source, and the fields that a subclass adds."""
         observed = episodes.within(entry, "validation", "probe")
-        return cls(
-            **vars(Listed.checked(entry, detector)),
+        return cls.checked(
+            entry,
+            copied,
             rationale=entry.proposed.design.rationale,
-            source=source,
             candidate=entry.candidate,
             children=tuple(e.id for e in archive.entries.values() if e.parent_id == entry.id),
             verdict=entry.verdict,
             withdrawal=entry.withdrawal,
             observed=len(observed),
             abilities=abilities_used(observed),
+            **more,
         )
+
+
+class Portrait(Dossier):
+    """The dossier as `show` gives it."""
+
+    fate: Fate

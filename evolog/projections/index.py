@@ -32,7 +32,8 @@ class Row(Frozen):
     blast_radius: BlastRadius | None
 
     @classmethod
-    def of(cls, entry: Entry) -> Self:
+    def of(cls, entry: Entry, **more: object) -> Self:
+        """`more` holds the fields that a subclass adds."""
         standing, origin = entry.standing, entry.proposed.origin
         return cls(
             id=entry.id,
@@ -53,6 +54,7 @@ class Row(Frozen):
             calls_per_task=standing and standing.calls_per_task,
             test=entry.test and entry.test.mean,
             blast_radius=entry.proposed.blast_radius,
+            **more,
         )
 
 
@@ -63,25 +65,24 @@ class RejectedRow(Frozen):
     detail: str
 
 
+def rejected_rows(archive: Archive) -> list[RejectedRow]:
+    return [
+        RejectedRow(
+            proposal=p.origin.number, parent_id=p.origin.parent_id, reason=p.reason, detail=p.detail
+        )
+        for p in archive.proposals
+        if isinstance(p, ProposalRejected)
+    ]
+
+
 class Index(Frozen):
     candidates: list[Row]
     rejected: list[RejectedRow]
 
     @classmethod
     def of(cls, archive: Archive) -> Self:
-        rejected = [
-            RejectedRow(
-                proposal=p.origin.number,
-                parent_id=p.origin.parent_id,
-                reason=p.reason,
-                detail=p.detail,
-            )
-            for p in archive.proposals
-            if isinstance(p, ProposalRejected)
-        ]
-        return cls(
-            candidates=[Row.of(entry) for entry in archive.entries.values()], rejected=rejected
-        )
+        rows = [Row.of(entry) for entry in archive.entries.values()]
+        return cls(candidates=rows, rejected=rejected_rows(archive))
 
 
 class Point(Frozen):

@@ -6,18 +6,17 @@ from typing import Literal, Self, get_args
 
 from evolog.canonical import normalise
 from evolog.errors import BadInput
-from evolog.events.decisions import RaceState
 from evolog.projections.archive import Archive, Entry
-from evolog.projections.copying import Copied, CopyDetector
+from evolog.projections.copying import Copied, find_copies
+from evolog.projections.fate import Fate, fate
 from evolog.projections.index import Row
 from evolog.projections.setup import Setup
 
 Order = Literal["age", "score", "cost", "calls", "name"]
-STATES = (*get_args(RaceState), "waiting", "focused", "withdrawn")
 _COSTS = ("cost_per_task_usd", "tokens_per_task", "calls_per_task")
 
 
-class Listed(Row):
+class Checked(Row):
     tokens_per_task: float | None
     cost_per_task_usd: float | None
     """Of all its calls, shared or not: what it would cost deployed."""
@@ -25,19 +24,25 @@ class Listed(Row):
     """The validation prompts and answers that its own text holds."""
 
     @classmethod
-    def checked(cls, entry: Entry, detector: CopyDetector) -> Self:
+    def checked(cls, entry: Entry, copied: tuple[Copied, ...], **more: object) -> Self:
         standing = entry.standing
-        return cls(
-            **vars(Row.of(entry)),
+        return cls.of(
+            entry,
             tokens_per_task=standing and standing.tokens_per_task,
             cost_per_task_usd=standing and standing.cost_per_task_usd,
-            copied=detector.find(entry.candidate),
+            copied=copied,
+            **more,
         )
+
+
+class Listed(Checked):
+    fate: Fate
 
 
 def list_archive(
     setup: Setup, archive: Archive, sort: Order, states: Collection[str], name: str, *, front: bool
 ) -> list[Listed]:
+    """One of `states` may be a candidate's state or its fate."""
     entries = list(archive.entries.values())
     cost = _cost_of(entries)
     orders: dict[str, Callable[[Entry], float | str]] = {
@@ -47,17 +52,21 @@ def list_archive(
         "calls": lambda entry: entry.standing.calls_per_task if entry.standing else math.inf,
         "name": lambda entry: normalise(entry.name),
     }
-    for value, choices in [(sort, orders), *((state, STATES) for state in states)]:
+    for value, choices in [(sort, orders), *((state, get_args(Fate)) for state in states)]:
         if value not in choices:
             raise BadInput(f"{value!r} is not one of {', '.join(choices)}. Choose one of those.")
     entries = [
         entry
         for entry in entries
-        if (not states or entry.state in states) and normalise(name) in normalise(entry.name)
+        if (not states or entry.state in states or fate(archive, entry) in states)
+        and normalise(name) in normalise(entry.name)
     ]
     entries = sorted(_front(entries, cost) if front else entries, key=orders[sort])
-    detector = CopyDetector(setup, archive)
-    return [Listed.checked(entry, detector) for entry in entries]
+    copies = find_copies(setup, archive, (entry.candidate for entry in entries))
+    return [
+        Listed.checked(entry, copied, fate=fate(archive, entry))
+        for entry, copied in zip(entries, copies, strict=True)
+    ]
 
 
 def _cost_of(entries: list[Entry]) -> Callable[[Entry], float]:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Self
 
 from evolog.events.base import Frozen
 from evolog.projections.archive import Archive, Entry
-from evolog.projections.index import Index, RejectedRow, Row
+from evolog.projections.fate import Fate, fate
+from evolog.projections.index import RejectedRow, Row, rejected_rows
 from evolog.projections.parts import changed_parts
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 
 class Node(Row):
+    fate: Fate
     level: int
     """How many ancestors it has."""
     children: tuple[str, ...]
@@ -29,20 +31,20 @@ class Tree(Frozen):
     @classmethod
     def of(cls, archive: Archive) -> Self:
         # Importing networkx would take longer than this whole walk, so only `graph` does.
-        index = Index.of(archive)
-        children: dict[str | None, list[Row]] = defaultdict(list)
-        for row in index.candidates:
-            children[row.parent_id].append(row)
-        nodes, pending = [], [(row, 0) for row in reversed(children[None])]
+        children: dict[str | None, list[Entry]] = defaultdict(list)
+        for entry in archive.entries.values():
+            children[entry.parent_id].append(entry)
+        nodes, pending = [], [(entry, 0) for entry in reversed(children[None])]
         while pending:
-            row, level = pending.pop()
-            below = children[row.id]
-            nodes.append(Node(**vars(row), level=level, children=tuple(c.id for c in below)))
+            entry, level = pending.pop()
+            below = children[entry.id]
+            ids = tuple(child.id for child in below)
+            nodes.append(Node.of(entry, fate=fate(archive, entry), level=level, children=ids))
             pending += [(child, level + 1) for child in reversed(below)]
         best, baseline = archive.best, archive.baseline
         return cls(
             nodes=nodes,
-            rejected=index.rejected,
+            rejected=rejected_rows(archive),
             best_id=best.id if best else None,
             baseline_id=baseline.id if baseline else None,
         )
@@ -100,8 +102,8 @@ def _step(entry: Entry, parent: Entry | None) -> Ancestor:
     for before, after in changes.values():
         kept = sum(run.size for run in SequenceMatcher(None, before, after).get_matching_blocks())
         added, removed = added + len(after) - kept, removed + len(before) - kept
-    return Ancestor(
-        **vars(Row.of(entry)),
+    return Ancestor.of(
+        entry,
         rationale=entry.proposed.design.rationale,
         gain=gain(entry, parent),
         changed=tuple(changes),

@@ -1,17 +1,18 @@
 """Why a proposal was made, and why it was kept or dropped."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Literal, Self
 
 from evolog.errors import BadInput
 from evolog.events import decisions as d
 from evolog.events.base import Frozen
 from evolog.events.candidates import Design
 from evolog.log.reader import Log
-from evolog.projections.archive import Archive, Entry
+from evolog.projections.archive import Archive
 from evolog.projections.calls import Call, calls_of
 from evolog.projections.comparison import Comparison, Grouping, predecessor
-from evolog.projections.copying import Copied, CopyDetector
+from evolog.projections.copying import Copied, find_copies
+from evolog.projections.fate import Fate, fate, rule, runner_up
 from evolog.projections.setup import Setup
 
 Proposed = d.CandidateProposed | d.ProposalRejected
@@ -44,6 +45,7 @@ class Why(Frozen):
     id: str | None
     """A rejected proposal has none."""
     state: str
+    fate: Fate | Literal["rejected"]
     rule: str
     design: Design | None
     origin: d.Origin | None
@@ -55,6 +57,8 @@ class Why(Frozen):
     rulings: list[Ruling]
     evidence: Comparison | None = None
     """Against the rival that it trails, or for the leader, against its parent or the baseline."""
+    contest: Comparison | None = None
+    """Against the best candidate, or for that one, the runner-up, unless `evidence` is."""
     copied: tuple[Copied, ...]
     calls: tuple[Call, ...] | None = None
     """The proposer's, if they were asked for."""
@@ -73,22 +77,27 @@ class Why(Frozen):
                 for name in (origin.shown if origin else ())
             ],
             "rulings": race.rulings,
-            "copied": CopyDetector(setup, archive).find(design.candidate) if design else (),
+            "copied": find_copies(setup, archive, [design.candidate])[0] if design else (),
             "calls": calls_of(setup.log, origin.calls if origin else ()) if calls else None,
         }
         if isinstance(proposed, d.ProposalRejected):
-            rule = f"{_REJECTIONS[proposed.reason]}: {proposed.detail}"
-            return cls(id=None, state="rejected", rule=rule, **common)
+            reason = f"{_REJECTIONS[proposed.reason]}: {proposed.detail}"
+            return cls(id=None, state="rejected", fate="rejected", rule=reason, **common)
         entry = archive.entries[proposed.candidate_id]
         rival_id = entry.verdict and entry.verdict.rival_id
         rival = archive.entries[rival_id] if rival_id else predecessor(archive, entry)
+        closest = runner_up(archive) if entry is archive.best else archive.best
+        if closest is rival or not entry.standing:
+            closest = None
         return cls(
             id=entry.id,
             state=entry.state,
-            rule=_rule(archive, entry, exhaustive=setup.settings.exhaustive),
+            fate=fate(archive, entry),
+            rule=rule(setup, archive, entry),
             notes=proposed.notes,
             probes=tuple(entry.probes),
             evidence=rival and Comparison.of(setup, archive, rival, entry, grouping),
+            contest=closest and Comparison.of(setup, archive, closest, entry, grouping),
             **common,
         )
 
@@ -125,37 +134,3 @@ class _Race:
             elif event == proposed:
                 race.seen = {name: standing.mean for name, standing in standings.items()}
         return race
-
-
-def _rule(archive: Archive, entry: Entry, *, exhaustive: bool) -> str:
-    verdict, withdrawal = entry.verdict, entry.withdrawal
-    if withdrawal:
-        own = withdrawal.candidate_id == entry.id
-        whom = "it" if own else f"its ancestor {withdrawal.candidate_id[:8]}"
-        return f"A person withdrew {whom}" + (
-            f": {withdrawal.reason}" if withdrawal.reason else "."
-        )
-    if entry.id == archive.winner_id and not entry.standing:
-        return "It is the run's only candidate, and there are no validation tasks to race on."
-    if entry.state == "focused":
-        return (
-            f"It was made for task {entry.proposed.focus} alone, and races only if it holds a "
-            "task's best score when the search stops."
-        )
-    if verdict is None:
-        return "It is waiting for its first block of validation tasks."
-    if verdict.rival_id is None:
-        merit = "score" if exhaustive else "estimate, less one standard error,"
-        won = entry.id == archive.winner_id
-        return f"{'Selected' if won else 'Leading'}: its validation {merit} is the highest."
-    if entry.is_broken:
-        return f"Out of the race: all {entry.episodes} of its episodes failed."
-    gap = (
-        f"after {entry.episodes} episodes its gap to the leader, {verdict.rival_id[:8]}, was "
-        f"{verdict.gap:+.3f} with a standard error of {verdict.gap_error:.3f}"
-    )
-    return {
-        "racing": f"Still racing: {gap}, so it may yet win.",
-        "dropped": f"Dropped early: {gap}, so a gain worth finding was unlikely.",
-        "beaten": f"Beaten, having met every validation task: {gap}.",
-    }[verdict.state]

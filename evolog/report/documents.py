@@ -11,7 +11,7 @@ from evolog.events.effects import EpisodeFinished, episode_key
 from evolog.log.reader import Log
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.calls import every_call
-from evolog.projections.copying import CopyDetector
+from evolog.projections.copying import Copied, find_copies
 from evolog.projections.cost import Cost
 from evolog.projections.dossier import Dossier
 from evolog.projections.episodes import Episodes, Transcript
@@ -37,7 +37,6 @@ class Documents:
         self._log, self._folder = log, folder
         self._setup, self._archive = Setup.of(log), Archive.of(log)
         self._episodes = Episodes(log, self._archive)
-        self._detector = CopyDetector(self._setup, self._archive)
         self._grader = make_grader(self._setup.suite.grader)
 
     def write(self) -> None:
@@ -47,12 +46,15 @@ class Documents:
         self._write("cost.json", Cost.of(self._log))
         self._write_lines("proposals.jsonl", map(Proposal.of, self._archive.proposals))
         self._write_lines("calls.jsonl", every_call(self._log))
-        for entry in self._archive.entries.values():
-            self._candidate(entry, f"archive/{file_name(entry.id)}")
+        entries = self._archive.entries.values()
+        copies = find_copies(self._setup, self._archive, (entry.candidate for entry in entries))
+        for entry, copied in zip(entries, copies, strict=True):
+            self._candidate(entry, copied)
 
-    def _candidate(self, entry: Entry, place: str) -> None:
+    def _candidate(self, entry: Entry, copied: tuple[Copied, ...]) -> None:
+        place = f"archive/{file_name(entry.id)}"
         source, episodes = readable(entry.candidate), self._episodes
-        dossier = Dossier.assemble(self._archive, entry, episodes, self._detector, source)
+        dossier = Dossier.assemble(self._archive, entry, episodes, copied, source=source)
         self._write(f"{place}/candidate.json", dossier)
         self._write(f"{place}/candidate.py", source)
         transcripts = (

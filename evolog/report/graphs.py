@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from evolog.projections.tree import Node, Tree
+from evolog.report.figures import score
 
 # XML cannot hold these in any form, and they could reorder or end a line elsewhere.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
@@ -51,4 +52,4 @@ FORMATS: dict[str, Callable[[Tree], str]] = {
 
 def _label(node: Node) -> Iterator[str]:
     yield _UNPRINTABLE.sub(" ", node.name)[:_LONGEST_LABEL]
-    yield f"{node.id[:8]}, {node.state}" + ("" if node.score is None else f", {node.score:.3f}")
+    yield f"{node.id[:8]}, {node.fate}" + ("" if node.score is None else f", {score(node.score)}")

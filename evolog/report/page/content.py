@@ -4,7 +4,7 @@ The verdict is always whole. Everything that grows with the run has a limit, the
 parts come first, and the page says what was left out. A live page fetches those on demand.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -13,7 +13,9 @@ from evolog.events.effects import EpisodeFinished
 from evolog.log.reader import Log
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.calls import calls_of
+from evolog.projections.copying import find_copies
 from evolog.projections.episodes import Episodes, Transcript, worst_first
+from evolog.projections.fate import rule
 from evolog.projections.parts import parts_of, source_diff
 from evolog.projections.setup import Setup
 from evolog.projections.spend import Spend
@@ -38,10 +40,12 @@ _TEXT_CHARACTERS = 4000
 
 
 class Details:
-    """Reads what the page shows of one candidate, or of one episode."""
+    """Reads what the page shows of any of these candidates, or of an episode."""
 
-    def __init__(self, setup: Setup, archive: Archive) -> None:
+    def __init__(self, setup: Setup, archive: Archive, entries: Sequence[Entry] = ()) -> None:
         self._setup, self._archive = setup, archive
+        copies = find_copies(setup, archive, (e.candidate for e in entries)) if entries else ()
+        self._copied = {entry.id: copied for entry, copied in zip(entries, copies, strict=True)}
         self.episodes = Episodes(setup.log, archive)
 
     def source(self, entry: Entry) -> Json:
@@ -50,7 +54,8 @@ class Details:
         return {
             "rationale": entry.proposed.design.rationale,
             "notes": list(entry.proposed.notes),
-            "withdrawal": entry.withdrawal and entry.withdrawal.reason,
+            "rule": rule(self._setup, self._archive, entry),
+            "copied": len({copied.task_id for copied in self._copied[entry.id]}),
             "parts": [list(part) for part in parts_of(entry.candidate).items()],
             "diff": parent and source_diff(parent.candidate, entry.candidate),
             "stack": None,
@@ -102,7 +107,7 @@ def run_content(log: Log, *, live: bool = False, running: bool = False) -> Json:
         ]
         for split in ("validation", "test")
     }
-    packed = _Packed(Details(setup, archive), featured[:_GRID_ROWS] if live else featured)
+    packed = _Packed(setup, archive, featured[:_GRID_ROWS] if live else featured)
     if not live:
         packed.add_transcripts()
     left_out = [
@@ -139,7 +144,8 @@ def run_content(log: Log, *, live: bool = False, running: bool = False) -> Json:
 class _Packed:
     """As many details and transcripts as the limits allow."""
 
-    def __init__(self, reader: Details, featured: list[Entry]) -> None:
+    def __init__(self, setup: Setup, archive: Archive, featured: list[Entry]) -> None:
+        reader = Details(setup, archive, featured[:_SOURCES])
         self.details: Json = {}
         self.transcripts: Json = {}
         self._reader, self._candidates = reader, len(featured)

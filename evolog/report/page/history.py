@@ -10,6 +10,8 @@ from evolog.events import Event
 from evolog.events import decisions as d
 from evolog.log.reader import Log
 from evolog.projections.archive import ARCHIVE_EVENTS, Archive, Entry
+from evolog.projections.fate import fate
+from evolog.projections.index import Row
 from evolog.projections.setup import Setup
 from evolog.projections.spend import SNAPSHOT, Account, Spend
 
@@ -19,6 +21,7 @@ _MOST_MOMENTS = 200
 _MOST_COMPARISONS = 100_000  # Each moment compares every candidate with how it was.
 _MOST_EVENTS_READ = 40_000
 _SNAPSHOTS_READ = 16
+_FIGURES = {"score", "low", "high", "estimate", "tasks", "episodes", "calls_per_task", "test"}
 _REPLIES = """
     SELECT seq,
         total(json_extract(body, '$.usage.input_tokens')
@@ -76,9 +79,9 @@ class History:
     def _note(self, seq: int, caption: str) -> None:
         archive, changes = self.archive, {}
         for name, entry in archive.entries.items():
-            marks = (entry.standing, entry.verdict, entry.withdrawal, entry.test)
+            marks = (fate(archive, entry), entry.standing, entry.test)
             if self._noted.get(name) != marks:
-                self._noted[name], changes[name] = marks, _standing(entry)
+                self._noted[name], changes[name] = marks, _standing(archive, entry)
         best, baseline = archive.best, archive.baseline
         self.moments.append(
             {
@@ -87,7 +90,6 @@ class History:
                 "spent": self._spent_by(seq)._asdict() | {"episodes": archive.episodes},
                 "best_id": best and best.id,
                 "baseline_id": baseline and baseline.id,
-                "selected": archive.winner_id is not None,
                 "best": best and best.standing and best.estimate,
                 "oracle": archive.steps[-1].oracle if archive.steps else None,
                 "changes": changes,
@@ -124,19 +126,8 @@ def _at_snapshots(log: Log, inherited: int, end: _Spent) -> list[_Spent]:
     return [*points, end]
 
 
-def _standing(entry: Entry) -> Json:
-    standing = entry.standing
-    return {
-        "state": entry.state,
-        "score": standing and standing.mean,
-        "low": standing and standing.low,
-        "high": standing and standing.high,
-        "estimate": standing and standing.estimate,
-        "tasks": standing.tasks if standing else 0,
-        "episodes": entry.episodes,
-        "calls_per_task": standing and standing.calls_per_task,
-        "test": entry.test and entry.test.mean,
-    }
+def _standing(archive: Archive, entry: Entry) -> Json:
+    return Row.of(entry).model_dump(include=_FIGURES) | {"fate": fate(archive, entry)}
 
 
 def _caption(event: Event, archive: Archive) -> str:

@@ -37,7 +37,8 @@ function drawCandidate(view) {
   byId("candidate").hidden = !candidate;
   if (!candidate) return;
   const detail = view.details.get(candidate.id);
-  const drawing = JSON.stringify([{ ...candidate, measured: null }, stateOf(view, candidate), detail, view.pane, view.offline]);
+  const isNewest = view.moment === null;
+  const drawing = JSON.stringify([{ ...candidate, measured: null }, stateOf(view, candidate), detail, isNewest, view.pane, view.offline]);
   if (drawing === drawnCandidate) return;
   drawnCandidate = drawing;
   const parent = view.candidates.get(candidate.parent_id);
@@ -55,7 +56,8 @@ function drawCandidate(view) {
       candidate.calls_per_task !== null && ["Calls a task", digits(candidate.calls_per_task, decimals(1))],
     ]),
     detail?.rationale && !detail.stack ? h("p.prose", detail.rationale) : null,
-    candidate.state === "withdrawn" && detail?.withdrawal && note(`Withdrawn: ${detail.withdrawal}`),
+    isNewest && detail && view.run.summary.method !== "evaluate" && h("p.note.rule", detail.rule),
+    detail?.copied > 0 && note(badge("copies", "caution"), ` Its text holds ${counted(detail.copied, "validation task")}, which flatters its validation score.`),
     detail?.notes.map((words) => note(words)),
     detail?.stack && layerStack(detail.stack),
   );

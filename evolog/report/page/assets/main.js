@@ -51,8 +51,7 @@ function roleOf({ now }, { id }) {
 
 function stateOf(view, candidate) {
   if (view.run.summary.method === "evaluate") return candidate.test === null ? "waiting" : "evaluated";
-  const roles = { winner: view.now.selected ? "winner" : "leading", seed: "best seed" };
-  return roles[roleOf(view, candidate)] ?? candidate.state;
+  return roleOf(view, candidate) === "seed" ? "best seed" : candidate.fate;
 }
 
 function update(changes) {

@@ -23,7 +23,7 @@ function drawTree(view) {
 
   const row = (candidate) =>
     h(
-      `button.node.${roleOf(view, candidate)}.${candidate.state}`,
+      `button.node.${roleOf(view, candidate)}.${candidate.fate}`,
       {
         "data-focus": candidate.id,
         "aria-pressed": String(candidate.id === view.selected),

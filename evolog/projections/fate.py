@@ -1,0 +1,113 @@
+"""How a candidate fared in the race, in a word and in a sentence.
+
+Its `state` is the race's last verdict, which files and views keep as recorded. Its fate is what a
+person is shown: it also knows of ties, of crashes, and that the race has ended.
+"""
+
+from typing import Literal, cast
+
+from evolog.projections.archive import Archive, Entry
+from evolog.projections.setup import Setup
+
+Fate = Literal[
+    "winner",
+    "leading",
+    "racing",
+    "waiting",
+    "tied",
+    "beaten",
+    "dropped",
+    "crashed",
+    "unfinished",
+    "focused",
+    "withdrawn",
+]
+
+
+def fate(archive: Archive, entry: Entry) -> Fate:
+    best, state = archive.best, entry.state
+    if entry is best:
+        return "winner" if archive.winner_id else "leading"
+    if entry.is_broken and not entry.withdrawal:
+        return "crashed"
+    if archive.winner_id and state in ("racing", "waiting"):
+        return "unfinished"
+    if state == "beaten" and best and entry.estimate == best.estimate:
+        return "tied"
+    return cast(Fate, state)
+
+
+def runner_up(archive: Archive) -> Entry | None:
+    others = (e for e in archive.active if e.standing and e is not archive.best)
+    return max(others, key=lambda e: (not e.is_broken, e.estimate, e.episodes), default=None)
+
+
+def rule(setup: Setup, archive: Archive, entry: Entry) -> str:
+    """What decided its fate. It rests on the record alone, so it holds for any release's race."""
+    sentence = _rule(archive, entry)
+    if setup.fork and setup.fork.regraded:
+        return f"{sentence} Decisions from before the regrade went by the old grader's scores."
+    return sentence
+
+
+def _rule(archive: Archive, entry: Entry) -> str:
+    if withdrawal := entry.withdrawal:
+        own = withdrawal.candidate_id == entry.id
+        whom = "it" if own else f"its ancestor {withdrawal.candidate_id[:8]}"
+        reason = f": {withdrawal.reason}" if withdrawal.reason else "."
+        return f"A person withdrew {whom}{reason}"
+    match fate(archive, entry):
+        case "winner":
+            return f"Selected: {_lead(archive, entry)}."
+        case "leading":
+            return f"Leading: {_lead(archive, entry)}."
+        case "racing":
+            return f"Still racing: {_gap(entry)}, so it may yet win."
+        case "waiting":
+            return "It is waiting for its first block of validation tasks."
+        case "tied":
+            assert archive.best
+            return f"Tied on validation with {archive.best.id[:8]}, {_tie_break(archive, entry)}."
+        case "beaten":
+            return f"Beaten, having met every validation task: {_gap(entry)}."
+        case "dropped":
+            return f"Dropped early: {_gap(entry)}, so a gain worth finding was unlikely."
+        case "crashed":
+            return f"Out of the race: all {entry.episodes} of its episodes failed."
+        case "unfinished" if entry.standing:
+            return f"The search was ended while it could still win: {_gap(entry)}."
+        case "unfinished":
+            return "The search was ended before it met any validation task."
+        case _:
+            return (
+                f"It was made for task {entry.proposed.focus} alone, and races only if it holds a "
+                "task's best score when the search stops."
+            )
+
+
+def _lead(archive: Archive, best: Entry) -> str:
+    if (rival := runner_up(archive)) is None:
+        return "it is the only candidate in the race"
+    name, margin = rival.id[:8], best.estimate - rival.estimate
+    if margin > 0:
+        return f"its validation estimate is the highest, {margin:.3g} above that of {name}"
+    if fate(archive, rival) == "tied":
+        return f"it ties on validation with {name}, {_tie_break(archive, rival)}"
+    return (
+        f"the race put it first on {best.episodes} episodes, though {name} has an estimate of "
+        f"{rival.estimate:.3f} to its {best.estimate:.3f}, on {rival.episodes}"
+    )
+
+
+def _tie_break(archive: Archive, tied: Entry) -> str:
+    first = next(e for e in archive.entries.values() if e is tied or e is archive.best)
+    return "so either would do" if first is tied else "and a tie goes to the earlier"
+
+
+def _gap(entry: Entry) -> str:
+    verdict = entry.verdict
+    assert verdict and verdict.rival_id
+    return (
+        f"after {entry.episodes} episodes its gap to the leader, {verdict.rival_id[:8]}, was "
+        f"{verdict.gap:+.3f} with a standard error of {verdict.gap_error:.3f}"
+    )
