@@ -57,8 +57,8 @@ class ClusterConfinement(Confinement):
         self, method: Any, llm: Llm | None, *jobs: Job
     ) -> tuple[Execution | None, ...]:
         cluster = self._cluster = self._cluster or _Cluster(self._conditions)
-        sandbox = self._conditions.sandbox
-        work = Work(run_id=self._run_id, sandbox=sandbox, method=method, jobs=jobs, llm=bool(llm))
+        backend = (self._conditions.sandbox, self._conditions.max_containers)
+        work = Work(run_id=self._run_id, backend=backend, method=method, jobs=jobs, llm=bool(llm))
         answered: list[tuple[Question, Reply]] = []
         for _ in range(_ATTEMPTS):
             earlier = list(answered)
@@ -157,7 +157,7 @@ class _Cluster:
                     return f"has had no worker for {self._patience_s:g} s"
                 await asyncio.sleep(_POLL_S)
         except Exception as error:  # Dask reports a lost connection in many ways.
-            return f"does not answer ({error or type(error).__name__})"
+            return f"does not answer ({str(error) or type(error).__name__})"
         return "does not answer"
 
     def _resize(self, places: int) -> None:

@@ -16,6 +16,7 @@ from evolog.errors import EvologError
 from evolog.events.base import Frozen
 from evolog.events.settings import Sandbox
 from evolog.sandbox.confined import Confinement, Execution, Job
+from evolog.sandbox.leases import Leases
 
 _PATIENCE_S = 3600
 """Work that has had no reply by then is dropped, since its run may have been killed."""
@@ -29,7 +30,8 @@ class Work(Frozen):
     """A call of one of `Confinement`'s methods."""
 
     run_id: str
-    sandbox: Sandbox
+    backend: tuple[Sandbox, int]
+    """What confines the jobs, and the most containers on one worker."""
     method: Literal["run", "run_and_check", "run_pair"]
     jobs: tuple[Job, ...]
     llm: bool
@@ -67,7 +69,7 @@ class _Progress:
     async def _perform(self, work: Work) -> None:
         step: Step = Lost(cause="the work was dropped")
         try:
-            method = getattr(_confinement(work.sandbox), work.method)
+            method = getattr(_confinement(*work.backend), work.method)
             result = await method(*work.jobs, *([self._ask] if work.llm else []))
             step = Ended(executions=result if isinstance(result, tuple) else (result,))
         except Exception as error:
@@ -135,6 +137,6 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 
 @cache
-def _confinement(sandbox: Sandbox) -> Confinement:
+def _confinement(sandbox: Sandbox, max_containers: int) -> Confinement:
     """It stays warm as long as the worker lives, and its processes end with the worker's."""
-    return Confinement(sandbox)
+    return Confinement(sandbox, Leases(max_containers))
