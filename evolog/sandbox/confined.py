@@ -165,7 +165,6 @@ class Confinement:
                 raise _fault(str(error)) from error
             self._streams.add(writer)
             stack.callback(self._streams.discard, writer)
-            stack.callback(writer.transport.abort)
             yield _Warden((reader, writer), core, llm)
 
 

@@ -1,7 +1,8 @@
-"""Starting each warden in a container of its own, for machines without Landlock.
+"""Starting wardens in containers, for machines without Landlock.
 
-The container has no network, mount or capability, and only its scratch folder is writable. The
-jail is sent over the stream, so any image with Python will do.
+A container has no network, mount or capability, and only its scratch folder is writable. It holds
+one warden at a time, and is used again only if nothing of the last is left. The jail is sent over
+the stream, so any image with Python will do.
 """
 
 import asyncio
@@ -14,14 +15,16 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from evolog.canonical import digest
 from evolog.errors import Paused
 from evolog.sandbox.engines import Engine
+from evolog.sandbox.jail.wire import Kind, frame
 from evolog.sandbox.launcher import JOB_ENVIRONMENT, Stream
 from evolog.sandbox.leases import Leases
 
@@ -30,17 +33,73 @@ if TYPE_CHECKING:
 
 _SCRATCH = "/scratch"
 _SPARE_MB = 1024
+_PATIENCE_S = 30
 _BUILD_TIMEOUT_S = 1800
 _CLEAN_START = 'exec env -i PATH="$PATH" "$@"'
+# It reads the jail and no further, or every job would inherit the start of the first.
 _BOOT = f"""
 import os, sys
-given, jail = open(0, "rb", closefd=False), os.memfd_create("jail")
-os.write(jail, given.read(int(sys.argv[1])))
+jail, left = os.memfd_create("jail"), int(sys.argv[1])
+while left and (chunk := os.read(0, left)):
+    left -= os.write(jail, chunk)
 sys.path.insert(0, f"/proc/self/fd/{{jail}}")
 from jail.guest import main
 del sys.path[0]
-main(given, "{_SCRATCH}")
+main("{_SCRATCH}")
 """
+
+
+class _Size(NamedTuple):
+    """The warden holds a job to its limits. The container's own lie beyond, as a second line."""
+
+    memory_mb: int
+    processes: int
+    disk_mb: int
+
+    @classmethod
+    def of(cls, jobs: Sequence["Job"]) -> Self:
+        given = sum(len(text) for job in jobs for text in (job.files | job.binary_files).values())
+        # In coarse steps, so that jobs which differ only in their files can take turns.
+        disk_mb = 2 * sum(job.disk_mb for job in jobs) + 128 * (2 + (given >> 25))
+        # The scratch folder is held in memory.
+        memory_mb = 2 * max(job.memory_mb for job in jobs) + 2 * disk_mb + _SPARE_MB
+        return cls(memory_mb, 2 * max(job.processes for job in jobs) + 64, disk_mb)
+
+
+@dataclass(eq=False)
+class _Guest:
+    """A running container, and the stream to its first process."""
+
+    size: _Size
+    engine: Engine
+    client: asyncio.subprocess.Process
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    stack: contextlib.AsyncExitStack
+
+    async def reset(self) -> bool:
+        """End the warden. Whether the container is then as it was when new."""
+        end = frame(Kind.END, b"")
+        self.writer.write(end)
+        with contextlib.suppress(asyncio.IncompleteReadError, OSError):  # Also a timeout.
+            return await asyncio.wait_for(self.reader.readexactly(len(end)), _PATIENCE_S) == end
+        return False
+
+    @property
+    def gone(self) -> bool:
+        return bool(self.reader.at_eof() or self.reader.exception())
+
+    async def last_words(self) -> str:
+        """Wait for the engine's client, which ends once its container has."""
+        with contextlib.suppress(TimeoutError):
+            if said := (await asyncio.wait_for(self.client.communicate(), _PATIENCE_S))[1]:
+                return said.decode(errors="replace")
+        return "a job's container ended under it"
+
+    async def close(self) -> None:
+        async with self.stack:
+            self.writer.transport.abort()
+            await self.last_words()
 
 
 class ContainerLauncher:
@@ -53,28 +112,43 @@ class ContainerLauncher:
     @contextlib.asynccontextmanager
     async def connect(self, jobs: Sequence["Job"]) -> AsyncIterator[Stream]:
         """A stream to a new warden, in a container that is big enough for these jobs."""
+        size = _Size.of(jobs)
+        guest = self._take_idle(size) or await self._start(size)
+        async with contextlib.AsyncExitStack() as unless_reset:
+            unless_reset.push_async_callback(guest.close)
+            try:
+                yield guest.reader, guest.writer
+            except Paused:
+                if guest.gone:
+                    raise guest.engine.fault("run", await guest.last_words()) from None
+                raise
+            if await guest.reset():
+                unless_reset.pop_all()
+                self._leases.idle.append(guest)
+
+    async def close(self) -> None:
+        """Idle containers go with the leases."""
+
+    def _take_idle(self, size: _Size) -> _Guest | None:
+        for guest in reversed(self._leases.idle):
+            if isinstance(guest, _Guest) and guest.size == size and not guest.gone:
+                self._leases.idle.remove(guest)
+                return guest
+        return None
+
+    async def _start(self, size: _Size) -> _Guest:
         image = await self._image()
-        async with self._leases.lease() as lease, contextlib.AsyncExitStack() as stack:
+        async with contextlib.AsyncExitStack() as stack:
+            lease = await stack.enter_async_context(self._leases.lease())
             near, far = map(stack.enter_context, socket.socketpair())
-            command = ["run", *lease.options, *_options(lease.engine, jobs), image, *_command()]
+            command = ["run", *lease.options, *_options(lease.engine, size), image, *_command()]
             client = await stack.enter_async_context(
                 lease.engine.spawn(*command, stdin=far, stdout=far)
             )
             far.close()
             reader, writer = await asyncio.open_connection(sock=near, limit=1 << 20)
             writer.write(_jail())
-            try:
-                yield reader, writer
-            except Paused:
-                if reader.at_eof() or reader.exception():
-                    raise lease.engine.fault("run", await _last_words(client)) from None
-                raise
-            finally:
-                writer.transport.abort()
-                await _last_words(client)
-
-    async def close(self) -> None:
-        """Nothing is kept between jobs."""
+            return _Guest(size, lease.engine, client, reader, writer, stack.pop_all())
 
     async def _image(self) -> str:
         if image := os.environ.get("EVOLOG_SANDBOX_IMAGE"):
@@ -85,17 +159,9 @@ class ContainerLauncher:
         return image
 
 
-def _options(engine: Engine, jobs: Sequence["Job"]) -> list[str]:
-    """The warden holds a job to its limits. The container's own lie beyond, as a second line."""
-    given = sum(len(text) for job in jobs for text in (job.files | job.binary_files).values())
-    disk_mb = 2 * sum(job.disk_mb for job in jobs) + 4 * (given >> 20) + 128
+def _options(engine: Engine, size: _Size) -> list[str]:
     return [
-        *engine.run_options(
-            # The scratch folder is held in memory.
-            memory_mb=2 * max(job.memory_mb for job in jobs) + 2 * disk_mb + _SPARE_MB,
-            processes=2 * max(job.processes for job in jobs) + 64,
-            network=False,
-        ),
+        *engine.run_options(memory_mb=size.memory_mb, processes=size.processes, network=False),
         "--interactive",
         "--rm",
         "--user=65534:65534",
@@ -104,7 +170,7 @@ def _options(engine: Engine, jobs: Sequence["Job"]) -> list[str]:
         "--ipc=none",
         "--read-only",
         *(["--read-only-tmpfs=false"] if engine.name == "podman" else []),
-        f"--tmpfs={_SCRATCH}:rw,exec,mode=1777,size={disk_mb}m",
+        f"--tmpfs={_SCRATCH}:rw,exec,mode=1777,size={size.disk_mb}m",
         "--workdir=/",
         "--entrypoint=sh",
     ]
@@ -115,14 +181,6 @@ def _command() -> list[str]:
     python = ["python3", "-P", "-s", "-c", _BOOT, str(len(_jail()))]
     # The user's base is fixed, or a job could plant modules under its HOME for its check.
     return ["-c", _CLEAN_START, "sh", *variables, "PYTHONUSERBASE=/nonexistent", *python]
-
-
-async def _last_words(client: asyncio.subprocess.Process) -> str:
-    """Wait for the engine's client, which ends once its container has."""
-    with contextlib.suppress(TimeoutError):
-        if said := (await asyncio.wait_for(client.communicate(), 30))[1]:
-            return said.decode(errors="replace")
-    return "a job's container ended under it"
 
 
 @cache

@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from evolog.canonical import clip
 from evolog.errors import BadInput, Paused
+from evolog.home import home
 
 _CORES_FIELD = {"podman": "{{.Host.CPUs}}", "docker": "{{.NCPU}}"}
 _TIMEOUT_S = 300
@@ -25,8 +26,6 @@ _PULL_TIMEOUT_S = 3600
 class Engine:
     name: str
     """Its command: `podman` or `docker`."""
-    folder: Path
-    """Where its commands run. Podman leaves a file there when a container runs out of memory."""
 
     @contextlib.asynccontextmanager
     async def spawn(
@@ -36,8 +35,9 @@ class Engine:
         streams = {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE, **streams}
         try:
             # A session of its own is out of reach of a Ctrl-C that is meant for evolog.
+            # Podman leaves a file in its working directory when a container runs out of memory.
             process = await asyncio.create_subprocess_exec(
-                self.name, *arguments, cwd=self.folder, start_new_session=True, **streams
+                self.name, *arguments, cwd=home(), start_new_session=True, **streams
             )
         except OSError as error:
             raise self.fault(arguments[0], str(error)) from error
@@ -126,13 +126,13 @@ class Engine:
         return options
 
 
-def find_engine() -> str:
-    """The name of the first engine that answers. Raises `BadInput` if none does."""
+def find_engine() -> Engine:
+    """The first engine that answers. Raises `BadInput` if none does."""
     causes = []
     for name in filter(shutil.which, _CORES_FIELD):
         try:
             subprocess.run([name, "ps", "--quiet"], capture_output=True, check=True, timeout=60)
-            return name
+            return Engine(name)
         except subprocess.SubprocessError as error:
             said = (getattr(error, "stderr", None) or b"no answer").decode(errors="replace")
             causes.append(f"{name}: {clip(said.strip(), 300)}")

@@ -74,7 +74,7 @@ class Launcher:
 
     @contextlib.asynccontextmanager
     async def connect(self, jobs: object) -> AsyncIterator[Stream]:
-        """A stream to a new warden. Closing it ends the warden and its job."""
+        """A stream to a new warden. Leaving this ends the warden and its job."""
         if self._parent and self._parent.poll() is not None:
             await self.close()
         control = self._control or self._start()
@@ -82,9 +82,12 @@ class Launcher:
         with far, contextlib.ExitStack() as on_failure:
             on_failure.enter_context(near)
             socket.send_fds(control, [b"."], [far.fileno()])
-            stream = await asyncio.open_connection(sock=near, limit=1 << 20)
+            reader, writer = await asyncio.open_connection(sock=near, limit=1 << 20)
             on_failure.pop_all()
-        yield stream
+        try:
+            yield reader, writer
+        finally:
+            writer.transport.abort()
 
     async def close(self) -> None:
         parent, control = self._parent, self._control

@@ -12,7 +12,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Protocol
 
 from evolog.errors import BadInput, Paused
 from evolog.home import home
@@ -29,6 +29,12 @@ class Lease(NamedTuple):
     options: list[str]
 
 
+class Idle(Protocol):
+    """A container that is kept for later use, until its place is needed."""
+
+    async def close(self) -> None: ...
+
+
 class _Owner(NamedTuple):
     engine: Engine
     path: Path
@@ -41,6 +47,9 @@ class Leases:
     def __init__(self, most: int = 4, *, network: bool = False) -> None:
         self.network = network
         """Whether the user lets tasks' containers reach the network. Jobs never do."""
+        self.idle: list[Idle] = []
+        """The oldest comes first."""
+        self._vacancies = most
         self._places = asyncio.Semaphore(most)
         # An episode that keeps a container may wait for another, so one place is never kept.
         self._kept = asyncio.Semaphore(most - 1)
@@ -66,7 +75,10 @@ class Leases:
     async def lease(self) -> AsyncIterator[Lease]:
         """Use this within `room`. Leaving it removes the container, even when cancelled."""
         owner = await self._own()
+        while self._vacancies <= 0 and self.idle:
+            await self.idle.pop(0).close()
         name = f"evolog-{secrets.token_hex(8)}"
+        self._vacancies -= 1
         try:
             yield Lease(
                 owner.engine, name, [f"--name={name}", f"--label={_LABEL}={owner.path.name}"]
@@ -75,7 +87,10 @@ class Leases:
             removal = asyncio.create_task(_remove(owner.engine, name))
             self._removals.add(removal)
             removal.add_done_callback(self._removals.discard)
-            await asyncio.shield(removal)
+            try:
+                await asyncio.shield(removal)
+            finally:
+                self._vacancies += 1
 
     async def ensure_image(self, image: str, make: Callable[[Engine], Awaitable[None]]) -> None:
         """Make an image once, unless the engine has it."""
@@ -86,7 +101,8 @@ class Leases:
             self._images.add(image)
 
     async def close(self) -> None:
-        await asyncio.gather(*self._removals)
+        idle, self.idle = self.idle, []
+        await asyncio.gather(*self._removals, *(container.close() for container in idle))
         owner, self._owner = self._owner, None
         if owner:
             with owner.lock:
@@ -97,8 +113,8 @@ class Leases:
             if self._owner is None:
                 try:
                     engine = await asyncio.to_thread(find_engine)
-                    path = _folder() / f"{secrets.token_hex(8)}.{engine}"
-                    self._owner = _Owner(Engine(engine, path.parent), path, _create_locked(path))
+                    path = _folder() / f"{secrets.token_hex(8)}.{engine.name}"
+                    self._owner = _Owner(engine, path, _create_locked(path))
                 except (BadInput, OSError) as error:
                     raise Paused("sandbox", str(error)) from None
             return self._owner
@@ -114,7 +130,7 @@ async def reap() -> None:
 
 async def _sweep(path: Path) -> None:
     """Remove an owner's containers, and only then its file."""
-    engine = Engine(path.suffix[1:], path.parent)
+    engine = Engine(path.suffix[1:])
     try:
         found = await engine.call("ps", "--all", "--quiet", f"--filter=label={_LABEL}={path.name}")
         if found.split():

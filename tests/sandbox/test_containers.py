@@ -29,7 +29,7 @@ def image():
         yield image
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def confinement(runner, image):
     confinement = open_confinement(CONTAINED)
     yield confinement
@@ -44,6 +44,47 @@ def test_a_job_gets_its_files_its_input_and_the_model(run, image):
     job = python(source, function="f", arguments=[1], stdin="in", files={"a/b": "abc" * 10**6})
     done = run(job, llm)
     assert (done.value, done.stdout, done.error) == ([2, "ABC"], "in\n", None)
+
+
+def test_jobs_take_turns_in_a_container_and_find_nothing_of_each_other(run, image):
+    first = bash("mkdir d; cp secret d; setsid sleep 60 & exit 1", files={"secret": "needle" * 9})
+    assert run(first).exit_code == 1
+    used = containers(image)
+    source = """
+import os, re
+def f():
+    found = False
+    with open("/proc/self/mem", "rb", buffering=0) as memory:
+        for line in open("/proc/self/maps").readlines():
+            start, end = (int(word, 16) for word in line.split()[0].split("-"))
+            if " rw" in line and end - start < 1 << 24:
+                held = os.pread(memory.fileno(), end - start, start)
+                found = found or bool(re.search(b"(needle){9}", held))
+    return [os.listdir(), sum(map(str.isdecimal, os.listdir("/proc"))), found]"""
+    # The first process, the warm one, the warden and the job.
+    assert run(python(source, function="f")).value == [[], 4, False]
+    assert run(python(source, function="f", files=first.files)).value == [["secret"], 4, True]
+    assert containers(image) == used != []
+
+
+@pytest.mark.parametrize("script", ["touch /dev/mqueue/a", "mkdir d; touch d/a; chmod 500 d"])
+def test_a_container_with_anything_left_in_it_is_not_used_again(run, image, script):
+    run(python(f"import os; os.system({script!r})"))
+    assert containers(image) == []
+
+
+def test_an_idle_container_gives_way_or_is_replaced(runner, image):
+    async def scenario():
+        async with open_confinement(Conditions(sandbox="container", max_containers=2)) as box:
+            for memory_mb in (100, 200, 300):
+                await box.run(bash(":", memory_mb=memory_mb))
+            assert len(containers(image)) == 2
+            podman("rm", "--force", "--time=0", *containers(image))
+            while not all(guest.gone for guest in box.leases.idle):
+                await asyncio.sleep(0.01)
+            assert (await box.run(bash(":", memory_mb=300))).error is None
+
+    runner.run(asyncio.wait_for(scenario(), 60))
     assert containers(image) == []
 
 
@@ -94,6 +135,10 @@ def test_checks_share_a_folder_and_pairs_do_not(runner, confinement):
     server = python("import os; exchange(exchange(b'') * 2); print(os.listdir())")
     done = runner.run(confinement.run_pair(client, server))
     assert [execution.stdout for execution in done] == ["b'22'\n", "[]\n"]
+    asked, _ = runner.run(confinement.run_pair(client, python("exchange(b'')")))
+    assert asked is None  # It was still waiting, and its container goes on without it.
+    assert len(confinement.leases.idle) == 3
+    assert runner.run(confinement.run_pair(client, server)) == done
 
 
 def test_containers_are_bounded_and_go_when_cancelled(image):

@@ -4,7 +4,7 @@ This package runs in an interpreter of its own, which never holds a key. It need
 standard library and imports nothing from the rest of evolog, so it can be copied elsewhere whole.
 
     parent    forks one warden for each stream that it is handed
-    guest     runs one warden inside a container, over its standard streams
+    guest     forks wardens in turn inside a container, over its standard streams
     warden    reads jobs from its stream, runs each under watch and reports how it ended
     runner    restricts itself for good, then becomes the job
 """

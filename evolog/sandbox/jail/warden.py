@@ -25,6 +25,7 @@ from .wire import MAX_MESSAGE_BYTES, Kind, Link
 
 _OUTPUT_MARGIN = 4096
 """Read past the limit, so that the folder's name is never cut before it is replaced."""
+_END = (Kind.END, b"")
 
 
 def serve(stream: socket.socket, scratch: Path, policy: runner.Policy) -> None:
@@ -32,8 +33,7 @@ def serve(stream: socket.socket, scratch: Path, policy: runner.Policy) -> None:
     try:
         linux.adopt_orphans()
         scratch.mkdir(0o700, exist_ok=True)
-        while True:
-            kind, payload = host.receive()
+        for kind, payload in iter(host.receive, _END):
             if kind == Kind.JOB:  # Otherwise a reply to a job that has ended since it asked.
                 _Watch(json.loads(payload), scratch, host).run(policy)
     except EOFError:
@@ -193,7 +193,9 @@ class _Watch:
         channel.transfer()
         if not ended:
             self._host.transfer()
-            if reply := self._host.take():
+            if (reply := self._host.take()) == _END:
+                raise EOFError
+            if reply:
                 channel.put(Kind.REPLY, reply[1])
                 self._waiting = False
         while not (self._waiting or channel.outbox) and (message := channel.take()):

@@ -26,6 +26,8 @@ class Kind(IntEnum):
     """From a warden: how the job ended, as JSON."""
     FAULT = 7
     """From a warden: why the job could not be run."""
+    END = 8
+    """To a warden: stop, as if the stream had ended. From its container: ready for the next."""
 
 
 def frame(kind: Kind, payload: bytes) -> bytes:
