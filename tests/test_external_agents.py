@@ -27,6 +27,7 @@ LAYER = (
     fenced("Give it a command.", "rationale")
     + fenced(f"additional_context = {HINT!r}", "pre_process")
     + fenced(f"keep() {{\n  # Saves the greeting.\n  {SOLUTION}\n}}", "solver_lib_bash:keep")
+    + fenced("export() {\n  false\n}", "solver_lib_bash:export")  # Terminus 2 starts with this.
 )
 
 

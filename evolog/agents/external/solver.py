@@ -30,6 +30,8 @@ from evolog.tasks.graders.harbor import HarborEnvironment
 
 _LIBRARY = "/logs/agent/library.sh"
 _SETUP_LIMIT_S = 600
+_RESERVED = ("bash", "export", "tmux")
+"""Terminus 2 starts with these. A layer that replaced one would pause the run for good."""
 
 
 class BaseSolver:
@@ -101,7 +103,7 @@ class _Visit:
         self._exports = "".join(
             f'function {name} {{ "$BASH" {_LIBRARY} {name} "$@"; }}; export -f {name}; '
             for name in library.names
-            if name != "tmux"
+            if name not in _RESERVED
         )
 
     async def stage_library(self) -> None:
@@ -123,7 +125,7 @@ class _Visit:
                 return
 
     async def _execute(self, command: str, timeout_s: float | None, user: str | None) -> Any:
-        self.functions_used.update(self._library.used_by(command))
+        self.functions_used |= set(self._library.used_by(command)).difference(_RESERVED)
         output = await self._container.run(
             f"{self._exports}\n{command}", timeout_s or math.inf, user=user
         )
