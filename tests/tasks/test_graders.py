@@ -77,6 +77,27 @@ def math_grader():
         (r"\boxed{12}. No. Answer: 18", "18"),
         ("Answer: 1.5e3", "1500"),
         ("Answer: 1/0", None),
+        ("<answer>18</answer> after 3 steps", "18"),
+        ('{"answer": "18", "confidence": 0.9}', "18"),
+        ("Respuesta: 18 huevos en 2 días", "18"),
+        ("Antwort: Nach 3 Tagen sind es 18.", "18"),
+        ("答案：18个（2天）", "18"),
+        ("Final Answer:\n\\[\n18\n\\]\nChecked in 2 ways", "18"),
+        ("**Answer:**\n1. She sells 9\n2. She makes 18", "18"),
+        ("Answer: 1. She has none after 2 days.", "1"),
+        ("Answer: 2 1/2", "2.5"),
+        ("Answer: 2½", "2.5"),
+        (r"\boxed{2\frac{1}{2}}", "2.5"),
+        (r"\boxed{\frac12}", "0.5"),
+        (r"\boxed{\frac{-3}{4}}", "-0.75"),
+        (r"\boxed{1\ 000}", "1000"),
+        (r"Answer: 1.5 \times 10^3", "1500"),
+        ("Answer: 1.5 × 10⁻³", "0.0015"),
+        ("Площадь 18 м²", "18"),
+        ("Answer: $1.2 million", "1.2 million"),
+        ("Answer: 2^3 = 8", "8"),
+        ("Answer: 2^10", None),
+        (r"\boxed{2\sqrt{3}}", None),
     ],
 )
 def test_number_reads_the_final_number(reply, number):
@@ -98,6 +119,13 @@ def test_number_reads_the_final_number(reply, number):
         ("Twice 9.\n#### 18", "18.00", "en", True),
         ("0.0001", "0.0009", "en", False),
         ("1/3", "0.3333333", "en", True),
+        ("1200000", "Answer: 1.2 million", "en", True),
+        ("1.2", "Answer: 1.2 million", "en", True),
+        ("1.2 billion", "Answer: 1.2 million", "en", False),
+        ("70000", "答案是7万", "zh", True),
+        ("0.5", "Answer: 50%", "en", True),
+        ("50", "Answer: 50%", "en", True),
+        ("0.5%", "Answer: 50%", "en", False),
         ("10000000000000001", "10000000000000000", "en", False),
     ],
 )
@@ -124,7 +152,14 @@ def test_number_reads_any_whole_number(number, layout):
         (r"\boxed{A}. No. Answer: D", "D"),
         ("Answer: B, I think", "B"),
         ("Answer: A or B", None),
+        ("Answer: Both A and B", None),
         ("I do not know.", None),
+        ("B\n\nA is a gas, and so is C", "B"),
+        ("The correct option is B, as C is a gas.", "B"),
+        ('{"answer": "B", "why": "C is a gas"}', "B"),
+        ("所以选Ｂ", "B"),
+        ("Answer: (K) tin", "K"),
+        ("Q: Which is it?\nI pick B", "B"),
     ],
 )
 def test_choice_reads_the_letter(reply, letter):
@@ -144,6 +179,25 @@ def test_choice_reads_the_letter(reply, letter):
         ("exact", "Paris", "Paris or Lyon", 0),
         ("exact", "3.5", "35", 0),
         ("exact", ".", "", 0),
+        ("exact", "Paris", "Answer: <Paris>", 1),
+        ("exact", "Paris", '```json\n{"answer": "Paris"}\n```', 1),
+        ("exact", "5", r"Answer: \(5\)", 1),
+        ("exact", "5", "Answer: $5", 0),
+        ("exact", "it's", "Answer: it’s", 1),
+        ("exact", "SELECT 1", "Answer:\n```sql\nSELECT 1\n```", 1),
+        ("exact", '{"a":1,"b":"x"}', 'So:\n```json\n{\n "b": "x",\n "a": 1\n}\n```', 1),
+        ("exact", "[1,2]", "[2, 1]", 0),
+        ("labels", "refund", "Answer: refund, because the card was charged twice", 1),
+        ("labels", "refund", "Answer: refund (it is about a card)", 1),
+        ("labels", "refund", "Answer: not card but refund", 1),
+        ("labels", "refund", "Answer: non-refund", 0),
+        ("labels", "refund", "Answer: refund or maybe card", 0),
+        ("labels", "refund", "**Refund**\n\nThe card is only mentioned.", 1),
+        ("labels", "refund", "Category: refund\nReason: the card was charged", 1),
+        ("labels", "refund", "Card:\nIt is only mentioned.\nThat leaves refund.", 1),
+        ("labels", "refund; card", "Answer: refund (paid twice), card - it is lost", 1),
+        ("labels", "盗窃; 诈骗", "答案：盗窃罪、诈骗罪", 1),
+        ("f1", "one two\nthree four", "Answer: one two\nthree four", 1),
         ("labels", "card_arrival", "Card Arrival", 1),
         ("labels", "card", "card_arrival", 0),
         ("labels", "card", "discard", 0),
@@ -197,6 +251,14 @@ def test_choice_reads_the_letter(reply, letter):
 )
 def test_scores(name, answer, reply, expected):
     assert score(name, answer, reply) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("reply", "letter"), [("Answer: Tin.", "A"), ("vitamin C", "B"), ("C", "C")]
+)
+def test_an_option_may_be_named_by_its_text(reply, letter):
+    question = Task(id="t", prompt="Which?\n\nA. tin\nB. Vitamin C\nC. neon", answer=letter)
+    assert asyncio.run(make("choice").grade(question, reply, None)).score == 1
 
 
 @pytest.mark.parametrize(
@@ -254,7 +316,9 @@ def test_any_reply_gets_a_score_from_0_to_1(reply):
         make(name).ballot(reply)
 
 
-@pytest.mark.parametrize("piece", ["1", "1,", "answer: ", " ", "\\boxed{", "1(", "`", "a.", "*"])
+@pytest.mark.parametrize(
+    "piece", ["1", "1,", "answer: ", " ", "\\boxed{", "1(", "`", "a.", "*", "答案是", "<answer>"]
+)
 def test_a_long_repetitive_reply_is_graded(piece):
     # At this length a quadratic rule would run for minutes.
     reply = f"Answer: x {piece * (200_000 // len(piece))}`x "
@@ -281,6 +345,11 @@ def test_a_long_repetitive_reply_is_graded(piece):
         ("2", r"\boxed{1}, \boxed{2}", False),
         ("2", r"\boxed{1} is wrong; it is \boxed{2}", True),
         ("(1, 2)", "(2, 1)", False),
+        (r"\sqrt{12}", "Answer: 2√3", True),
+        (r"4\pi", "Answer: 2**2*pi", True),
+        ("1.6e-19", r"\boxed{1.6 \times 10^{-19}}", True),
+        (r"1.6 \times 10^{-19}", r"\boxed{3.2 \times 10^{-19}}", False),
+        (r"\frac{1}{46656}", "Answer: 0.0000214", True),
         ("2", "", False),
         ("2", "\ud800", False),
         ("2", "2" + "+0" * 1000, False),

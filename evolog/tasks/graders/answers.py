@@ -16,8 +16,25 @@ _MARKER = re.compile(
     """,
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
+# Asked in another language, a model often translates the marker too. Where a sentence with
+# numbers follows, the marker does not tell which of them is meant.
+_TRANSLATED_MARKER = re.compile(
+    r"""
+    (?:^[\#* ]{0,8}(?:antwort|réponse|respuesta|resposta|risposta|ответ|jibu|উত্তর|उत्तर|คำตอบ|정답)
+       (?:\ finale?)?[*\s]{0,3}[:：]
+      |(?:答案|答え)\*{0,2}[:：是为は][:：]?)
+    (?=[\s*$]{0,8}+(?:-?\d|[^\d\n]{1,200}+$))
+    """,
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
+_FIELD = re.compile(
+    r"""<answer>([^<>]*+)</answer>
+    |[{,]\s{0,20}"(?:final_)?answer":\ ?(?:"([^"\\]*+)"|(-?\d[\d.eE+-]*+))""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox) ?\{)|\\[\\{}]|[{}]")
 _FENCE = re.compile(r"[ \t]*+(`{3,}+)[ \t]*+([^`\s]*+)[^`]*+")
+_OPENING = re.compile(r"(?:```\w*|\$\$|\\\[|\*\*)?")
 
 
 def after_marker(reply: str) -> str | None:
@@ -34,12 +51,24 @@ def final_answer(reply: str) -> str:
     return after_marker(reply) or reply.strip()
 
 
+def announced(reply: str) -> str | None:
+    """As `after_marker`, where the answer is short and so may also be in a tag or a JSON field."""
+    marked = _FIELD.sub(lambda field: f"\nAnswer: {''.join(field.groups(''))}\n\n", reply)
+    return after_marker(marked) or after_marker(_TRANSLATED_MARKER.sub("\nAnswer:", reply))
+
+
+def first_line(text: str) -> str:
+    """The first line that does more than open a block of code or mathematics."""
+    lines = (line.strip() for line in text.split("\n"))
+    return next((line for line in lines if not _OPENING.fullmatch(line)), "")
+
+
 def short_answer(reply: str) -> str:
     """The answer without an explanation: its box, else its announced line, else the reply."""
-    announced = after_marker(reply)
-    if boxed := last_boxed(announced or reply):
+    stated = announced(reply)
+    if boxed := last_boxed(stated or reply):
         return re.sub(r"\\text(?:bf)?\{([^{}]*)\}", r"\1", boxed).strip()
-    return announced.partition("\n")[0].strip() if announced else reply.strip()
+    return first_line(stated) if stated else reply.strip()
 
 
 def last_boxed(text: str) -> str | None:

@@ -6,10 +6,12 @@ it if one comparison takes too much processor time, even in the middle of one hu
 
 import json
 import logging
+import math
 import re
 import resource
 import signal
 import sys
+from contextlib import suppress
 from typing import Any
 
 from math_verify import parse, verify
@@ -18,13 +20,34 @@ _MEMORY_BYTES = 2 << 30
 _DELIMITED = re.compile(r"(?<!\\)\$.*(?<!\\)\$|\\\(|\\\[")
 _WORDS = re.compile(r"[A-Za-z]{3,} | (?!sqrt|sin|cos|tan|log)[A-Za-z]{3,}")
 
+# LaTeX for what a model types when it is not writing LaTeX.
+_SPELLINGS = {
+    r",\\!|\{,\}": "",  # Thousands, even inside a fraction.
+    r"√\s*(?:\(([^()]*)\)|(\d+|\w))": r"\\sqrt{\1\2}",
+    r"^(-?\d\.\d+|1)e([-+]?\d+)$": r"\1\\times10^{\2}",  # But 2e-1 may be about e.
+    r"²": "^2",
+    r"³": "^3",
+    r"(?<=[\w)])\*\*(\d+)": r"^{\1}",
+    r"(?<![\\A-Za-z])pi\b": r"\\pi",
+}
+
 
 def read(answer: str) -> Any:
     """math-verify finds the mathematics in a sentence, but needs bare LaTeX put in a box."""
-    answer = answer.replace(",\\!", "").replace("{,}", "")  # Thousands, even inside a fraction.
+    for typed, latex in _SPELLINGS.items():
+        answer = re.sub(typed, latex, answer)
     is_sentence = _DELIMITED.search(answer) or ("\\" not in answer and _WORDS.search(answer))
     found = parse(answer, parsing_timeout=None) if is_sentence else []
     return found or parse(f"$\\boxed{{{answer}}}$", parsing_timeout=None)
+
+
+def equal(reference: Any, answer: Any) -> bool:
+    """math-verify rounds to six places, after which all very small numbers are the same."""
+    with suppress(LookupError, TypeError, ValueError, OverflowError):
+        right, given = float(reference[0]), float(answer[0])
+        if 0 < abs(right) < 1e-4 and not math.isclose(right, given, rel_tol=0.005):
+            return False
+    return bool(verify(reference, answer, timeout_seconds=None))
 
 
 def serve(cpu_limit_s: float) -> None:
@@ -35,9 +58,9 @@ def serve(cpu_limit_s: float) -> None:
     for line in sys.stdin:
         reference, answer = json.loads(line)
         signal.setitimer(signal.ITIMER_PROF, cpu_limit_s)
-        equal = verify(read(reference), read(answer), timeout_seconds=None)
+        verdict = equal(read(reference), read(answer))
         signal.setitimer(signal.ITIMER_PROF, 0)
-        print(json.dumps(bool(equal)), flush=True)
+        print(json.dumps(verdict), flush=True)
 
 
 if __name__ == "__main__":

@@ -3,54 +3,105 @@
 import re
 import unicodedata
 from fractions import Fraction
+from typing import NamedTuple
 
+from evolog.canonical import normalise
 from evolog.events.tasks import Task
-from evolog.tasks.graders.answers import after_marker, last_boxed
+from evolog.tasks.graders.answers import announced, first_line, last_boxed
 from evolog.tasks.graders.base import Grade, Grader, Services
 
+_SCALES = {
+    "%": Fraction(1, 100),
+    **dict.fromkeys("万萬", Fraction(10**4)),
+    **dict.fromkeys("亿億", Fraction(10**8)),
+    **{word: Fraction(1000**n) for n, word in enumerate(("thousand", "million", "billion"), 1)},
+}
 _NUMBER = re.compile(
-    r"""
-    (?P<sign>(?<![A-Za-z\d)%])[-−–][$€£¥]?)?  # In "3-5" the dash is not a sign.
-    (?P<digits>\d{1,3}(?:[ \u00a0\u2009\u202f]\d{3}(?!\d))+(?:[.,]\d+)?
+    rf"""
+    (?P<sign>(?<![A-Za-z\d)%])[-–][$€£¥]?)?  # In "3-5" the dash is not a sign.
+    (?:(?<![\d.,])(?P<whole>\d{{1,20}})\ (?=\d{{1,2}}/\d))?
+    (?P<digits>\d{{1,3}}(?:\ \d{{3}}(?!\d))+(?:[.,]\d+)?
               |\d+(?:[.,]\d+)*
               |(?<![\w.])\.\d+)
-    (?:[eE](?P<exponent>[-+]?\d{1,2})(?!\d)|/(?P<divisor>\d{1,20})(?![\d.,]\d))?
+    (?:[eE](?P<exponent>[-+]?\d{{1,2}})(?!\d)|/(?P<divisor>\d{{1,20}})(?![\d.,]\d))?
+    (?:\ ?(?P<scale>{"|".join(_SCALES)})(?![a-z]))?
+    (?P<unfinished>\ ?(?:\\sqrt|\\pi\b|[√π])|\^\{{?-?\d)?  # The number is part of an expression.
     """,
     re.VERBOSE,
 )
 _GROUPED = r"[1-9]\d{{0,2}}(?:{0}\d{{2,3}})*{0}\d{{3}}"
-_COMMA_GROUPED = re.compile(_GROUPED.format(",") + r"(?:\.\d+)?")
-_DOT_GROUPED = re.compile(_GROUPED.format(r"\.") + r"(?:,\d+)?")
-_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
-_UNIT_POWER = re.compile(r"(?<=[A-Za-z}])\^\{?\d\}?")
+_ENGLISH = re.compile(_GROUPED.format(",") + r"(?:\.\d+)?|\d*\.?\d+")
+_CONTINENTAL = re.compile(_GROUPED.format(r"\.") + r"(?:,\d+)?|\d+,\d+")
+# LaTeX's and Unicode's ways of writing a number, and the plain ones.
+_SPELLINGS = [
+    (re.compile(pattern), plain)
+    for pattern, plain in (
+        (r"\{,\}", ","),
+        (r"\\!|\\(?=[$%])", ""),
+        (r"[\u00a0\u2009\u202f]|\\[, ]|\\text\{ ?(?=thousand|million|billion)", " "),
+        (r"(?<=\d)(?=\\[dt]?frac)", " "),
+        (r"\\[dt]?frac(?:\{(-?\d+)\}|(\d))(?:\{(\d+)\}|(\d))", r"\1\2/\3\4"),
+        (r"(?<=\d) ?(?:\\times|\\cdot|[×x*]) ?10\^[{(]?([-+]?\d{1,2})(?!\d)[})]?", r"e\1"),
+        (r"(?<=[A-Za-z}])\^\{?\d\}?", ""),  # The power of a unit.
+    )
+]
+_POWER = re.compile(r"(?<=\d)⁻?[⁰¹²³⁴-⁹]+")
+_FRACTION_SIGN = re.compile("[¼-¾⅐-⅞]")
 _REMARK = re.compile(r"(?<=\d)([^\d()=]{0,30})\([^()]*\)")
 _CLAUSE_END = re.compile(r"[.,;]\s|\b(?:because|since)\b")
+_WORKING = re.compile(r"[*# ]*+(?:Step 1\b|1\. (?s:.*?)\n[*# ]*+2\. )")
 _LONGEST_NUMBER = 300
 
 # Languages in which "2.125" is two thousand and "2,125" a little over two.
 DECIMAL_COMMA_LANGUAGES = frozenset({"de", "es", "fr", "ru"})
 
 
+class _Amount(NamedTuple):
+    """A number as written, and the "%" or "million" after it."""
+
+    value: Fraction
+    scale: str | None
+
+    def equals(self, reference: "_Amount") -> bool:
+        """A task may ask for millions or a percentage, so one side may leave its scale unsaid."""
+        if not (self.scale and reference.scale) and _same(self.value, reference.value):
+            return True
+        mine, right = (value * _SCALES.get(scale or "", 1) for value, scale in (self, reference))
+        return _same(mine, right)
+
+
 class NumberGrader(Grader):
     answer_format = 'End your reply with a line of the form "Answer: <number>".'
 
     def check(self, task: Task) -> None:
-        if reference_number(task.answer) is None:
+        if not _reference(task.answer):
             raise ValueError(f"the answer {task.answer[:40]!r} is not one number")
 
     def extract(self, result: str) -> str | None:
-        match = _final_number(result)
-        values = _readings(match) if match else []
-        if not values:
+        if not (amounts := _readings(_final_number(result))):
             return None
-        return str(values[0]) if values[0].denominator == 1 else str(float(values[0]))
+        value, scale = amounts[0]
+        number = str(value) if value.denominator == 1 else str(float(value))
+        return number if scale in (None, "%") else f"{number} {scale}"
 
     async def grade(self, task: Task, result: str, services: Services) -> Grade:
-        match, reference = _final_number(result), reference_number(task.answer)
-        values = _readings(match) if match else []
+        amounts, reference = _readings(_final_number(result)), _reference(task.answer)
         if task.metadata.get("language") not in DECIMAL_COMMA_LANGUAGES:
-            values = values[:1]
-        return Grade(score=reference is not None and any(_same(v, reference) for v in values))
+            amounts = amounts[:1]
+        return Grade(score=reference is not None and any(a.equals(reference) for a in amounts))
+
+
+def reference_number(answer: str) -> Fraction | None:
+    """The one number in a reference, or after the `####` of a worked solution."""
+    amount = _reference(answer)
+    return amount.value if amount else None
+
+
+def _reference(answer: str) -> _Amount | None:
+    if answer.isdecimal() and len(answer) <= _LONGEST_NUMBER:
+        return _Amount(Fraction(int(answer)), None)
+    matches = list(_NUMBER.finditer(_plain(answer.rpartition("####")[2])))
+    return next(iter(_readings(matches[0])), None) if len(matches) == 1 else None
 
 
 def _same(value: Fraction, reference: Fraction) -> bool:
@@ -60,20 +111,13 @@ def _same(value: Fraction, reference: Fraction) -> bool:
     return abs(value - reference) <= min(abs(reference), Fraction(1)) / 10**6
 
 
-def reference_number(answer: str) -> Fraction | None:
-    """The one number in a reference, or after the `####` of a worked solution."""
-    matches = list(_NUMBER.finditer(_plain(answer.rpartition("####")[2])))
-    values = _readings(matches[0]) if len(matches) == 1 else []
-    return values[0] if values else None
-
-
 def _final_number(reply: str) -> re.Match[str] | None:
     """The number on the line that announces the answer, else the reply's last number."""
-    announced = after_marker(reply) or ""
-    line = announced.partition("\n")[0]
+    stated = announced(reply) or ""
+    line = "" if _WORKING.match(stated) else first_line(stated)
     emphasised = re.search(r"\*\*([^*]+)\*\*", line)
-    for stated in (last_boxed(announced or reply), emphasised and emphasised[1], line):
-        if stated and (match := _stated_number(_plain(stated))):
+    for text in (last_boxed(stated or reply), emphasised and emphasised[1], line):
+        if text and (match := _stated_number(_plain(text))):
             return match
     matches = list(_NUMBER.finditer(_plain(reply)))
     return matches[-1] if matches else None
@@ -89,25 +133,31 @@ def _stated_number(line: str) -> re.Match[str] | None:
 
 
 def _plain(text: str) -> str:
-    """The text with ASCII digits, and without LaTeX's ways of writing a number."""
+    """The text with every number in ASCII, and without LaTeX."""
     if not text.isascii():
+        text = _POWER.sub(lambda power: f"^{normalise(power[0])}", text)
+        text = _FRACTION_SIGN.sub(lambda sign: f" {normalise(sign[0])}", text)
+        text = text.translate(str.maketrans("．－−⁄", ".--/"))
         text = re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), text)
-        text = text.replace("．", ".").replace("－", "-")
-    for latex, plain in (("{,}", ","), ("\\,", " "), ("\\!", ""), ("\\$", "$")):
-        text = text.replace(latex, plain)
-    return _UNIT_POWER.sub("", _LATEX_FRACTION.sub(r"\1/\2", text))
+    for pattern, plain in _SPELLINGS:
+        text = pattern.sub(plain, text)
+    return text
 
 
-def _readings(match: re.Match[str]) -> list[Fraction]:
-    """The values that the digits can stand for, the English reading first."""
-    digits = re.sub(r"\s", "", match["digits"])
-    divisor = int(match["divisor"] or 1)
+def _readings(match: re.Match[str] | None) -> list[_Amount]:
+    """The amounts that the digits can stand for, the English reading first."""
+    if match is None or match["unfinished"]:
+        return []
+    digits, divisor = match["digits"].replace(" ", ""), int(match["divisor"] or 1)
     if len(digits) > _LONGEST_NUMBER or not divisor:
         return []
     spellings = []
-    if _COMMA_GROUPED.fullmatch(digits) or re.fullmatch(r"\d*\.?\d+", digits):
+    if _ENGLISH.fullmatch(digits):
         spellings.append(digits.replace(",", ""))
-    if _DOT_GROUPED.fullmatch(digits) or re.fullmatch(r"\d+,\d+", digits):
+    if _CONTINENTAL.fullmatch(digits):
         spellings.append(digits.replace(".", "").replace(",", "."))
-    scale = Fraction(10) ** min(int(match["exponent"] or 0), 308 - len(digits)) / divisor
-    return [Fraction(spelling) * (-scale if match["sign"] else scale) for spelling in spellings]
+    exponent = min(int(match["exponent"] or 0), 308 - len(digits))
+    values = [Fraction(f"{spelling}e{exponent}") for spelling in spellings]
+    if match["divisor"]:
+        values = [int(match["whole"] or 0) + value / divisor for value in values]
+    return [_Amount(-value if match["sign"] else value, match["scale"]) for value in values]

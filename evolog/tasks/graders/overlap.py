@@ -5,7 +5,7 @@ from collections import Counter
 
 from evolog.canonical import normalise
 from evolog.events.tasks import Task
-from evolog.tasks.graders.answers import IN_WORD, UNSPACED, short_answer
+from evolog.tasks.graders.answers import IN_WORD, UNSPACED, final_answer, short_answer
 from evolog.tasks.graders.base import Grade, Grader, Services
 from evolog.tasks.graders.text import set_f1
 
@@ -21,6 +21,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _NUMBER = re.compile(r"-?[0-9.]+")
+_LONGEST_LINE_WORDS = 15
 
 
 class F1Grader(Grader):
@@ -35,7 +36,10 @@ class F1Grader(Grader):
         return " ".join(tokens(short_answer(result))) or None
 
     async def grade(self, task: Task, result: str, services: Services) -> Grade:
-        return Grade(score=bag_f1(tokens(short_answer(result)), tokens(task.answer)))
+        right, readings = tokens(task.answer), [short_answer(result)]
+        if "\n" in task.answer or len(right) > _LONGEST_LINE_WORDS:
+            readings.append(final_answer(result))  # The lines that follow are no explanation.
+        return Grade(score=max(bag_f1(tokens(reading), right) for reading in readings))
 
 
 class DropGrader(F1Grader):
