@@ -18,7 +18,7 @@ from bench.queries import build_log
 from evolog.api.viewing import Viewer
 from tests.support import sums
 from tests.support.endpoint import Endpoint
-from tests.support.runs import METHODS, MODELS, cli, events, read, spawn
+from tests.support.runs import METHODS, MODELS, cli, copy_until, events, read, spawn
 
 CONTENT, HISTORY = "evolog.report.page.content", "evolog.report.page.history"
 HOSTILE = "</script><!--<img src=x onerror=alert(1)>$data\x1b[31m\u202e"
@@ -229,6 +229,12 @@ def test_runs_with_no_verdict_say_so(search, serve, show, tmp_path):
     assert tab.inner_text("h1 .badge") == "paused"
     assert "no lift yet" in tab.inner_text(".headline")
     assert "unknown" in tab.inner_text("#verdict .facts")
+
+    run = search(start=sums.program(50), candidates=0)
+    killed = copy_until(run.folder, tmp_path / "killed", events(run.folder, "step_raced")[0]["seq"])
+    evolog.replay(killed, tmp_path / "replayed")
+    assert "Its process was stopped." in show(tmp_path / "replayed").inner_text("#verdict")
+    assert "all proposals made" in show(run.folder).inner_text("#heading")
 
     (tmp_path / "agent.py").write_text(sums.program(100))
     options = {"model": "solver", "base_url": serve().url, "out": tmp_path / "evaluation"}

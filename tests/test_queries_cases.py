@@ -96,7 +96,10 @@ def test_the_front_and_the_calls_that_shared_draws_save(search, tmp_path):
     fork = evolog.fork(run.folder, tmp_path / "fork", task_calls=9, base_url=run.endpoint.url)
     evolog.resume(fork.folder)
     assert fork.cost().inherited_calls == cost.total.answered
-    assert fork.cost().saved_calls == 0
+    assert fork.cost().total.answered == len(run.endpoint.calls) - cost.total.answered
+    asked_again = sum(len(episode["calls"]) for episode in events(fork.folder, "episode_finished"))
+    paid = {line.name: line.account.answered for line in fork.cost().by_phase if line.name}
+    assert fork.cost().saved_calls == asked_again - paid.get("search", 0) - paid.get("test", 0) > 0
     assert fork.sql("SELECT sum(inherited) FROM calls").rows == [(cost.total.answered,)]
 
 
@@ -353,17 +356,18 @@ def test_a_tie_and_a_crash_are_shown_as_such(search):
 
 @pytest.mark.parametrize("state", ["racing", "waiting"])
 def test_nobody_is_still_in_the_race_once_a_winner_is_selected(search, tmp_path, state):
-    script = sums.designing(sums.program(60, calls=2))
-    run = search(script, sums.tasks(100), sums.program(60), candidates=1, early_stop=False)
+    script = sums.designing(sums.program(62), sums.program(64))
+    run = search(script, sums.tasks(200), sums.program(60), early_stop=False)
     at = next(
         event.seq
         for event in run.events(["candidate_proposed", "step_raced"])
-        if [row.fate for row in evolog.open_run(run, event.seq).archive()] == ["leading", state]
+        if {row.fate for row in evolog.open_run(run, event.seq).archive()} >= {"leading", state}
     )
     fork = evolog.fork(run.folder, tmp_path / "fork", at=at, base_url=run.endpoint.url)
     evolog.resume(fork.folder, finish=True)
-    assert [row.fate for row in fork.archive()] == ["winner", "unfinished"]
-    assert "was ended" in fork.why(proposal=1).rule
+    left = fork.archive(state=state)
+    assert {row.fate for row in left} == {"unfinished"}
+    assert "was ended" in fork.why(left[0].id).rule
 
 
 def test_why_follows_a_withdrawal_and_owns_up_to_a_regrade(search, tmp_path):

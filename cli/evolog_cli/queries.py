@@ -55,7 +55,7 @@ def _cost(cost: "Cost", most: int | None) -> Iterator[str]:
         ["unknown", cost.unknown_calls, "may have been billed, at a cost that was never learnt"],
         ["lost", cost.lost_calls, "of those were in flight when the process died"],
         ["inherited", cost.inherited_calls, "were paid for by another run"],
-        ["saved", cost.saved_calls, "were answered by a shared draw"],
+        ["saved", cost.saved_calls, "were not sent, since a shared or inherited reply answered"],
         ["in flight", cost.in_flight, "are waiting for their replies"],
     ]
     yield from (f"{name:<10}{count:>9,}  {meaning}" for name, count, meaning in apart)

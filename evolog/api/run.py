@@ -88,7 +88,8 @@ class Run:
         """Each step that led to a candidate, with its change and score."""
         from evolog.projections.tree import Lineage
 
-        with self._open() as (_, archive):
+        with self._log() as log:
+            archive = Archive.of(log)
             return Lineage.of(archive, archive.find(candidate))
 
     def stack(self, candidate: str = "best") -> Stack:

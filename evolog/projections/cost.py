@@ -6,17 +6,11 @@ from evolog.events.base import Frozen
 from evolog.log.reader import Log
 from evolog.projections.setup import Setup
 from evolog.projections.spend import Account, Spend
-from evolog.projections.status import spend_now
+from evolog.projections.status import is_live, spend_of
 
 _ASKED = """
     SELECT total(json_array_length(body, '$.calls')) FROM events
     WHERE type = 'episode_finished' AND seq > ? AND seq <= ?"""
-# Slower, and needed only where some replies were another run's.
-_ASKED_OF_OWN_REPLIES = """
-    SELECT count(*) FROM events AS episode, json_each(episode.body, '$.calls') AS call
-        CROSS JOIN events AS reply ON reply.key = call.value
-    WHERE episode.type = 'episode_finished' AND episode.seq > ?1 AND episode.seq <= ?2
-        AND +reply.seq > ?1 AND json_extract(reply.body, '$.reused') IS NULL"""
 
 
 class Line(Frozen):
@@ -40,12 +34,12 @@ class Cost(Frozen):
     inherited_calls: int
     """Replies that another run paid for."""
     saved_calls: int
-    """Calls in episodes that were answered by a draw already made. It is a lower bound while
-    episodes are under way."""
+    """Calls in this run's episodes that a recorded reply answered, whether a shared draw or an
+    inherited one. It is a lower bound while episodes are under way."""
 
     @classmethod
     def of(cls, log: Log) -> Self:
-        spend = spend_now(log)
+        spend = spend_of(log, live=is_live(log))
         total = spend.total()
         return cls(
             total=total,
@@ -67,8 +61,7 @@ def _lines(spend: Spend, column: str) -> list[Line]:
 
 
 def _saved(setup: Setup, spend: Spend) -> int:
-    query = _ASKED_OF_OWN_REPLIES if spend.inherited else _ASKED
-    (asked,) = next(setup.log.rows(query, setup.inherited, setup.log.at))
+    (asked,) = next(setup.log.rows(_ASKED, setup.inherited, setup.log.at))
     paid = sum(
         account.answered
         for heading, account in spend.accounts.items()

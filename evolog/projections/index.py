@@ -58,6 +58,17 @@ class Row(Frozen):
         )
 
 
+def less(left: float | None, right: float | None) -> float | None:
+    return None if left is None or right is None else round(left - right, 10) + 0.0
+
+
+def gain(entry: Entry | None, other: Entry | None) -> float | None:
+    """The first one's estimate less the other's, if both have been measured."""
+    if not (entry and entry.standing and other and other.standing):
+        return None
+    return less(entry.estimate, other.estimate)
+
+
 class RejectedRow(Frozen):
     proposal: int
     parent_id: str | None

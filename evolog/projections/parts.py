@@ -11,8 +11,8 @@ def parts_of(candidate: Candidate) -> dict[str, str]:
     """A layer that was rolled back has no parts."""
     parts = {"program": candidate.program}
     parts |= {f"prompt {name}": text for name, text in sorted(candidate.prompts.items())}
-    parts |= {f"profile {name}": _fields(p) for name, p in sorted(candidate.profiles.items())}
-    parts |= {f"tool {tool.name}": _fields(tool) for tool in candidate.tools}
+    parts |= {f"profile {name}": fields_text(p) for name, p in sorted(candidate.profiles.items())}
+    parts |= {f"tool {tool.name}": fields_text(tool) for tool in candidate.tools}
     for depth, layer in enumerate(candidate.layers, 2):
         if not layer.disabled:
             if layer.pre_process:
@@ -41,6 +41,7 @@ def source_diff(before: Candidate, after: Candidate) -> str:
     )
 
 
-def _fields(part: BaseModel) -> str:
+def fields_text(part: BaseModel) -> str:
+    """A line for each field that is set."""
     fields = part.model_dump(mode="json", exclude_defaults=True)
     return "\n".join(f"{name}: {value}" for name, value in fields.items())

@@ -10,7 +10,8 @@ from evolog.events.tasks import Language
 from evolog.log.reader import Log
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.episodes import Episodes, abilities_used, steps_of
-from evolog.projections.tree import ancestry, gain
+from evolog.projections.index import gain
+from evolog.projections.tree import ancestry
 
 
 class Change(Frozen):

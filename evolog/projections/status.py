@@ -23,19 +23,18 @@ class Status(Summary):
 
     @classmethod
     def of(cls, log: Log) -> Self:
-        setup, archive, spend = Setup.of(log), Archive.of(log), spend_now(log)
+        live = is_live(log)  # Asked first, or a run that ends meanwhile would seem to have died.
+        setup, archive, spend = Setup.of(log), Archive.of(log), spend_of(log, live=live)
+        fields, message = dict(summarise(setup, archive)), None
+        if live and not (archive.finished or setup.pause):
+            fields |= {"status": "running", "stop_reason": archive.stop_reason or ""}
+        elif not archive.finished:
+            message = pause_message(setup)
         last = log.last_seq()
         times = "SELECT max(time_ms) - min(time_ms) FROM events WHERE seq IN (?, ?)"
-        fields = dict(summarise(setup, archive))
-        if not archive.finished and not setup.pause and is_live(log):
-            fields |= {"status": "running", "stop_reason": archive.stop_reason or ""}
-        paused = fields["status"] == "paused"
         return cls(
             **fields,
-            message=log.missing_part()
-            or (setup.pause.message if setup.pause else "Its process was stopped.")
-            if paused
-            else None,
+            message=message,
             events=last,
             elapsed_s=next(log.rows(times, setup.inherited or 1, last))[0] / 1000,
             in_flight=len(spend.in_flight),
@@ -49,9 +48,15 @@ def is_live(log: Log) -> bool:
     return log.at != END or is_locked(log.path.parent)
 
 
-def spend_now(log: Log) -> Spend:
+def spend_of(log: Log, *, live: bool) -> Spend:
     """The spend, in which a dead process's calls are lost rather than in flight."""
     spend = Spend.of(log)
-    if not is_live(log):
+    if not live:
         spend.lose_calls_in_flight()
     return spend
+
+
+def pause_message(setup: Setup) -> str:
+    """Why a run that is neither done nor live stands where it does."""
+    recorded = setup.pause.message if setup.pause else "Its process was stopped."
+    return setup.log.missing_part() or recorded

@@ -6,7 +6,10 @@ from typing import Literal, Self
 from evolog.events.base import Frozen
 from evolog.events.decisions import ControlMeasured, HardFilter, ProposalRejected
 from evolog.projections.archive import Archive, Entry
+from evolog.projections.index import gain, less
 from evolog.projections.setup import Setup
+
+LiftVerdict = Literal["gain", "within_noise", "loss", "baseline_won", "untested"]
 
 
 class Scores(Frozen):
@@ -49,7 +52,7 @@ class LiftSummary(Frozen):
     high: float | None
     validation: float | None
     """The best searched candidate less the baseline. Selection flatters it."""
-    verdict: Literal["gain", "within_noise", "loss", "baseline_won", "untested"]
+    verdict: LiftVerdict
     exploratory: bool
     """The test split has been opened more than once."""
     subset: Literal["hard"] | None
@@ -103,11 +106,9 @@ def summarise(setup: Setup, archive: Archive) -> Summary:
     best_searched = max(searched, key=lambda e: (e is archive.best, e.estimate), default=None)
 
     def scores(entry: Entry | None) -> Scores | None:
-        if archive.regrading:  # Its standings are still the old grader's.
+        if entry is None or archive.regrading:  # Then its standings are still the old grader's.
             return None
-        return (
-            Scores.of(entry, tested=bool(tested and entry.id in tested.scores)) if entry else None
-        )
+        return Scores.of(entry, tested=bool(tested and entry.id in tested.scores))
 
     best = scores(archive.best)
     oracle = Oracle(
@@ -148,24 +149,19 @@ def summarise(setup: Setup, archive: Archive) -> Summary:
 
 
 def _lift(archive: Archive, searched: Entry | None) -> LiftSummary:
-    lift, baseline = archive.tested and archive.tested.lift, archive.baseline
-    validation = None
-    if searched and baseline and baseline.standing:
-        validation = _less(searched.estimate, baseline.estimate)
+    lift = archive.tested and archive.tested.lift
     return LiftSummary(
         test=lift and lift.mean,
         low=lift and lift.low,
         high=lift and lift.high,
-        validation=validation,
+        validation=gain(searched, archive.baseline),
         verdict=_verdict(archive),
         exploratory=archive.test_openings > 1,
         subset="hard" if archive.split and archive.split.hard else None,
     )
 
 
-def _verdict(
-    archive: Archive,
-) -> Literal["gain", "within_noise", "loss", "baseline_won", "untested"]:
+def _verdict(archive: Archive) -> LiftVerdict:
     if not (archive.tested and (lift := archive.tested.lift)):
         return "untested"
     if archive.winner_id == archive.baseline_id:
@@ -176,11 +172,7 @@ def _verdict(
 def _control(control: ControlMeasured, best: Scores | None, oracle: Oracle) -> Control:
     return Control(
         resampling=control,
-        best_difference=_less(best.validation if best else None, control.best_pass),
-        oracle_difference=_less(oracle.validation, control.oracle),
-        test_oracle_difference=_less(oracle.test, control.test_oracle),
+        best_difference=less(best.validation if best else None, control.best_pass),
+        oracle_difference=less(oracle.validation, control.oracle),
+        test_oracle_difference=less(oracle.test, control.test_oracle),
     )
-
-
-def _less(left: float | None, right: float | None) -> float | None:
-    return None if left is None or right is None else round(left - right, 10) + 0.0

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 from evolog.events.base import Frozen
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.fate import Fate, fate
-from evolog.projections.index import RejectedRow, Row, rejected_rows
+from evolog.projections.index import RejectedRow, Row, gain, rejected_rows
 from evolog.projections.parts import changed_parts
 
 if TYPE_CHECKING:
@@ -88,12 +88,6 @@ def ancestry(archive: Archive, entry: Entry) -> list[Entry]:
     while parent_id := line[-1].parent_id:
         line.append(archive.entries[parent_id])
     return line[::-1]
-
-
-def gain(entry: Entry, parent: Entry | None) -> float | None:
-    if not (parent and parent.standing and entry.standing):
-        return None
-    return round(entry.estimate - parent.estimate, 10) + 0.0
 
 
 def _step(entry: Entry, parent: Entry | None) -> Ancestor:

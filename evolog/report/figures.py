@@ -2,7 +2,7 @@
 
 
 def score(value: float | None, *, signed: bool = False) -> str:
-    return "n/a" if value is None else f"{value:{'+' if signed else ''}.3f}"
+    return "n/a" if value is None else f"{value:{'+' if signed else ''}z.3f}"
 
 
 def interval(low: float | None, high: float | None, *, signed: bool = False) -> str:
@@ -10,11 +10,8 @@ def interval(low: float | None, high: float | None, *, signed: bool = False) -> 
 
 
 def dollars(amount: float) -> str:
-    return (
-        f"${amount:,.2f}"
-        if amount >= 1 or not amount
-        else f"${amount:.{4 if amount >= 0.001 else 6}f}"
-    )
+    decimals = 2 if amount >= 1 or not amount else 4 if amount >= 0.001 else 6
+    return f"${amount:,.{decimals}f}"
 
 
 def counted(count: int, noun: str) -> str:

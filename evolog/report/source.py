@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from evolog.events.candidates import Candidate
+from evolog.projections.parts import fields_text
 
 INCOMPLETE = "# For reading only: the parts in comments run from best.json, not from this file."
 
@@ -19,8 +20,7 @@ def _parts(candidate: Candidate) -> Iterator[tuple[str, str]]:
     for name, text in sorted(candidate.prompts.items()):
         yield f"Prompt {name}", text
     for name, profile in sorted(candidate.profiles.items()):
-        fields = profile.model_dump(mode="json", exclude_defaults=True)
-        yield f"Profile {name}", "\n".join(f"{field}: {value}" for field, value in fields.items())
+        yield f"Profile {name}", fields_text(profile)
     for tool in candidate.tools:
         steps = "\n".join(step.model_dump_json() for step in tool.steps)
         yield (

@@ -9,6 +9,17 @@ _VERDICTS = {
     "loss": "The winner did worse than the best seed on held-out tasks. Use the seed.",
     "baseline_won": "No searched candidate beat the best seed, so the seed is the winner.",
 }
+_ENDINGS = {
+    "candidates": "all proposals made",
+    "no_new_proposals": "the proposer had nothing new",
+    "max_depth": "every stack is at --max-depth",
+    "finish_requested": "finished early",
+}
+
+
+def ending(summary: Summary) -> str:
+    """Why the run stopped or paused, in a few words."""
+    return _ENDINGS.get(summary.stop_reason, summary.stop_reason.replace("_", " "))
 
 
 def verdict(summary: Summary) -> str | None:

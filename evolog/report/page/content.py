@@ -18,12 +18,12 @@ from evolog.projections.episodes import Episodes, Transcript, worst_first
 from evolog.projections.fate import rule
 from evolog.projections.parts import parts_of, source_diff
 from evolog.projections.setup import Setup
-from evolog.projections.spend import Spend
 from evolog.projections.stack import Stack
+from evolog.projections.status import pause_message, spend_of
 from evolog.projections.summary import summarise
 from evolog.projections.tree import Tree, ancestry
 from evolog.report.page.history import History, Json
-from evolog.report.verdict import caveats, verdict
+from evolog.report.verdict import caveats, ending, verdict
 
 _TREE_ROWS = 2000
 _GRID_COLUMNS = 200  # Of each split.
@@ -85,9 +85,7 @@ class Details:
 
 def run_content(log: Log, *, live: bool = False, running: bool = False) -> Json:
     """`live` is for a page with a server behind it, and `running` for a run with a writer."""
-    setup, spend = Setup.of(log), Spend.of(log)
-    if not running:
-        spend.lose_calls_in_flight()
+    setup, spend = Setup.of(log), spend_of(log, live=running)
     total = spend.total()
     history = History(setup, total)
     archive = history.archive
@@ -119,7 +117,8 @@ def run_content(log: Log, *, live: bool = False, running: bool = False) -> Json:
         "live": live,
         "events": log.last_seq(),
         "status": "running" if running else summary.status,
-        "pause": setup.pause and setup.pause.message,
+        "ending": "" if running else ending(summary),
+        "pause": None if running or archive.finished else pause_message(setup),
         "summary": _clipped(summary.model_dump(mode="json"), 300),
         "verdict": verdict(summary),
         "caveats": caveats(summary),

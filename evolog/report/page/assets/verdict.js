@@ -9,15 +9,14 @@ const VERDICTS = {
   untested: ["Not tested", "plain"],
 };
 
-function drawHeading({ summary, status }, offline) {
-  const title = `${METHODS.get(summary.method) ?? summary.method} on ${summary.suite}`;
-  const reason = status === "running" ? "" : ` · stop reason: ${summary.stop_reason.replaceAll("_", " ")}`;
+function drawHeading({ summary, status, ending }, offline) {
+  const title = `${METHODS.get(summary.method) ?? summary.method} on ${summary.suite === "tasks" ? "your tasks" : summary.suite}`;
   const tone = { running: "accent", paused: "caution", done: "plain" }[status];
   document.title = spelled(`${title} · evolog`);
   fill(
     byId("heading"),
     h("h1", title, badge(status, tone), offline && badge("viewer not reachable", "bad")),
-    note(`${summary.model} · ${summary.grader} grader`, reason),
+    note(`${summary.model} · ${summary.grader} grader`, ending && ` · ${ending}`),
   );
 }
 
