@@ -6,7 +6,6 @@ Run `python -m bench.page [FOLDER]`. A folder keeps the logs for the next time. 
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,7 @@ from statistics import median
 
 from playwright.sync_api import Browser, sync_playwright
 
-from bench.queries import build_log
+from bench.queries import logs
 from evolog.log.reader import Log
 from evolog.report.page.content import run_content
 from evolog.report.page.document import document
@@ -24,20 +23,15 @@ _PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))
 
 def measure(folder: Path | None = None) -> dict[str, float]:
     """Seconds on the clock, each the median of five, and the size of `report.html`."""
-    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
-        large, ordinary = ((folder or Path(scratch)) / name for name in ("large", "ordinary"))
-        if not large.exists():
-            build_log(large)
-            build_log(ordinary, candidates=20, tasks=100)
+    with logs(folder) as (large, ordinary), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        figures = {
+        return {
             "viewer_open_s": median(_open_viewer_s(browser, large) for _ in range(5)),
             "write_ordinary_s": median(_seconds(lambda: _page(ordinary)) for _ in range(5)),
             "write_large_s": median(_seconds(lambda: _page(large)) for _ in range(5)),
             "ordinary_mb": len(_page(ordinary)) / 1e6,
             "large_mb": len(_page(large)) / 1e6,
         }
-        return {name: round(figure, 3) for name, figure in figures.items()}
 
 
 def _page(run: Path) -> bytes:

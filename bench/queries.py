@@ -1,18 +1,18 @@
 """How long each query takes, from process start to exit, on a log of a million events.
 
 The log is synthetic: its replies and scores are made up, and only its shape is a real run's.
-Run `python bench/queries.py [FOLDER]`. A folder keeps the logs for the next time.
+Run `python -m bench.queries [FOLDER]`. A folder keeps the logs for the next time.
 """
 
 import random
-import resource
-import subprocess
 import sys
 import tempfile
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import fmean, median
 
+from bench import command
 from evolog.canonical import digest
 from evolog.engine.journal import Journal
 from evolog.events import decisions as d
@@ -43,6 +43,8 @@ QUERIES = {
     "events_type": ["events", "--type", "call_failed"],  # There is none, so it reads them all.
     "events_candidate": ["events", "--candidate", "baseline"],
     "sql": ["sql", "SELECT name, score FROM candidates ORDER BY score DESC LIMIT 10"],
+    "sql_episodes": ["sql", "SELECT task_id, avg(score) FROM episodes GROUP BY 1"],
+    "sql_calls": ["sql", "SELECT role, sum(cost_usd) FROM calls GROUP BY 1"],
 }
 _WORDS = "check each step of the sum and then carry digits with care before you answer".split()  # noqa: SIM905
 _CALL_USD = 0.0001
@@ -214,28 +216,31 @@ def _around(mean: float) -> dict[str, float]:
     return {"mean": mean, "low": mean - 0.05, "high": mean + 0.05}
 
 
-def measure(folder: Path | None = None) -> dict[str, float]:
-    """Seconds of processor time for each command: the median of five runs."""
+@contextmanager
+def logs(folder: Path | None) -> Iterator[tuple[Path, Path]]:
+    """The run of a million events, and an ordinary one."""
     with tempfile.TemporaryDirectory() as scratch:
         large, ordinary = ((folder or Path(scratch)) / name for name in ("large", "ordinary"))
         if not large.exists():
             build_log(large)
             build_log(ordinary, candidates=20, tasks=100)
-        commands = {name: [verb, str(large), *rest] for name, (verb, *rest) in QUERIES.items()}
-        commands |= {"ordinary_status": ["status", str(ordinary)], "help": ["--help"]}
-        return {
-            f"{name}_s": round(median(_processor_s(words) for _ in range(5)), 3)
+        yield large, ordinary
+
+
+def measure(folder: Path | None = None) -> dict[str, float]:
+    """Seconds of processor time for each command: the median of five runs, but one of export."""
+    with logs(folder) as (large, ordinary), tempfile.TemporaryDirectory() as out:
+        commands = {name: [verb, large, *rest] for name, (verb, *rest) in QUERIES.items()}
+        commands |= {"ordinary_status": ["status", ordinary], "help": ["--help"]}
+        figures = {
+            f"{name}_s": median(command.run(*words).cpu_s for _ in range(5))
             for name, words in commands.items()
         }
-
-
-def _processor_s(words: list[str]) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([sys.executable, "-m", "evolog_cli", *words], check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        figures["export_s"] = command.run("export", large, out=out).cpu_s
+        figures["export_mb"] = sum(path.stat().st_size for path in Path(out).rglob("*")) / 1e6
+        return figures
 
 
 if __name__ == "__main__":
-    for figure, seconds in measure(*map(Path, sys.argv[1:2])).items():
-        print(f"{figure:<22}{seconds:.3f}")
+    for figure, value in measure(*map(Path, sys.argv[1:2])).items():
+        print(f"{figure:<22}{value:.3f}")

@@ -122,8 +122,9 @@ def test_a_click_in_the_tree_shows_the_source_and_its_diff(search, show):
     assert f"{figure(lift.low, '+')} to {figure(lift.high, '+')}" in tab.inner_text(".lift")
     assert "skill 10" in tab.inner_text(".diff .removed")
     assert "skill 95" in tab.inner_text(".diff .added")
-    assert tab.inner_text("#candidate .rule") == run.why().rule
-    tab.click(".node.seed")
+    seed = run.show("baseline")
+    assert tab.text_content("#candidate .rule") == run.why().rule.replace(seed.id[:8], seed.name)
+    tab.click("#candidate .rule .link")
     assert tab.inner_text("#candidate .source").strip() == sums.program(10).strip()
     assert tab.locator(".diff").count() == 0
 
@@ -230,17 +231,23 @@ def test_runs_with_no_verdict_say_so(search, serve, show, tmp_path):
     assert "no lift yet" in tab.inner_text(".headline")
     assert "unknown" in tab.inner_text("#verdict .facts")
 
-    run = search(start=sums.program(50), candidates=0)
-    killed = copy_until(run.folder, tmp_path / "killed", events(run.folder, "step_raced")[0]["seq"])
-    evolog.replay(killed, tmp_path / "replayed")
-    assert "Its process was stopped." in show(tmp_path / "replayed").inner_text("#verdict")
-    assert "all proposals made" in show(run.folder).inner_text("#heading")
-
     (tmp_path / "agent.py").write_text(sums.program(100))
     options = {"model": "solver", "base_url": serve().url, "out": tmp_path / "evaluation"}
     tab = show(evolog.evaluate(tmp_path / "agent.py", sums.tasks(5), **options).folder)
     assert "scores 1.000 on 5 tasks" in tab.inner_text(".headline")
     assert tab.locator("#grid rect").count() == 5
+
+
+def test_the_page_words_an_ending_and_a_free_model_as_status_does(search, show, tmp_path):
+    run = search(start=sums.program(50), candidates=0, price="0,0", concurrency=1)
+    assert "all proposals made" in show(run.folder).inner_text("#heading")
+    at = events(run.folder, "call_started")[-1]["seq"]
+    evolog.replay(killed := copy_until(run.folder, tmp_path / "killed", at), tmp_path / "out")
+    verdict, status = show(tmp_path / "out").inner_text("#verdict"), cli("status", killed).stdout
+    for words in ("Its process was stopped.", "$0.00"):
+        assert words in verdict
+        assert words in status
+    assert "n/a" not in cli("cost", killed).stdout
 
 
 def test_an_exploratory_lift_on_the_hard_subset_is_marked(search, show):

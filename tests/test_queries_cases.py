@@ -332,7 +332,7 @@ def test_failures_are_the_wrong_answers_on_any_scale(search, tmp_path, wrong, ri
     found = run.failures(limit=100)
     assert {it.score for it in found.failures} == {wrong}
     assert found.below == right
-    assert run.failures(below=right + 1).count == found.episodes > found.count
+    assert ask("failures", run.folder, below="inf")["count"] == found.episodes > found.count
 
 
 def test_a_tie_and_a_crash_are_shown_as_such(search):
@@ -344,7 +344,13 @@ def test_a_tie_and_a_crash_are_shown_as_such(search):
     assert [row.fate for row in rows] == ["winner", "tied", "crashed"]
     assert [row.state for row in rows] == ["leading", "beaten", "beaten"]
     assert run.archive(state="tied") == [tied]
-    for words in (["archive"], ["tree"], ["tree", "--format", "dot"], ["show", tied.id]):
+    for words in (
+        ["archive"],
+        ["tree"],
+        ["tree", "--format", "dot"],
+        ["show", tied.id],
+        ["why", tied.id],
+    ):
         output = cli(words[0], run.folder, *words[1:]).stdout
         assert "tied" in output
         assert "beaten" not in output

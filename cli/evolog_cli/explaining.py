@@ -99,7 +99,8 @@ def _why(why: "Why") -> Iterator[str]:
 
 def _ruling(ruling: "Ruling") -> list[object]:
     verdict = ruling.verdict
-    own = [ruling.event, ruling.episodes, score(ruling.score), verdict.state]
+    state = "tied" if verdict.state == "beaten" and not verdict.gap else verdict.state
+    own = [ruling.event, ruling.episodes, score(ruling.score), state]
     if verdict.rival_id is None:
         return [*own, "", "", ""]
     return [*own, verdict.rival_id[:8], score(verdict.gap, signed=True), score(verdict.gap_error)]
@@ -146,9 +147,10 @@ def failures(run: Run, full: bool, **options: Any) -> Answer:
 
 
 def _failures(found: "Failures", hidden: int, *, full: bool) -> Iterator[str]:
+    mark = "" if found.below is None else f" of {found.below:g}"
     yield (
-        f"{one_line(found.name)} ({found.candidate_id[:8]}) fell short of {found.below:g} in "
-        f"{found.count} of {counted(found.episodes, f'{found.split} episode')}."
+        f"{one_line(found.name)} ({found.candidate_id[:8]}) fell short{mark} in {found.count} of "
+        f"{counted(found.episodes, f'{found.split} episode')}."
     )
     for it in found.failures:
         part = "" if it.part == found.split else f" ({it.part})"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from evolog.api.run import Run
+from evolog.projections.status import known_usd
 from evolog.report.figures import counted, dollars
 from evolog_cli.asking import Answer, full_option, json_option, query, run_argument
 from evolog_cli.outcome import next_steps, outcome, spent
@@ -62,14 +63,14 @@ def _cost(cost: "Cost", most: int | None) -> Iterator[str]:
 
 
 def _account(line: "Line", width: int | None) -> list[str]:
-    account = line.account
+    account, usd = line.account, known_usd(line.account)
     counted_tokens = account.answered > account.unknown_usage
     tokens = (account.input_tokens, account.output_tokens)
     return [
         (line.name or "")[:width],
         f"{account.answered:,}",
         *(f"{amount:,}" if counted_tokens else "n/a" for amount in tokens),
-        dollars(account.cost_usd) if account.cost_usd or not account.unknown_cost else "n/a",
+        "n/a" if usd is None else dollars(usd),
         f"{account.unknown_cost:,}",
     ]
 

@@ -1,5 +1,6 @@
 """The episodes that a candidate got wrong, worst first."""
 
+import math
 from typing import Literal, Self
 
 from evolog.errors import BadInput
@@ -18,8 +19,8 @@ class Failures(Frozen):
     split: Graded
     episodes: int
     """How many it has had on the split, or on the one task asked about."""
-    below: float
-    """The least score that passes."""
+    below: float | None
+    """The least score that passes, unless it is infinite."""
     count: int
     """How many of the episodes failed or scored too little, whether listed or not."""
     failures: list[Transcript]
@@ -60,7 +61,7 @@ class Failures(Frozen):
             name=entry.name,
             split=split,
             episodes=len(had),
-            below=below,
+            below=below if math.isfinite(below) else None,
             count=len(wrong),
             failures=[
                 Transcript.of(setup, episode, episodes.part(episode), extract, calls=calls)

@@ -56,6 +56,12 @@ def spend_of(log: Log, *, live: bool) -> Spend:
     return spend
 
 
+def known_usd(account: Account) -> float | None:
+    """What the calls of known cost came to, which may be nothing. None if there are none."""
+    some_known = account.cost_usd or account.unknown_cost < max(account.answered, 1)
+    return account.cost_usd if some_known else None
+
+
 def pause_message(setup: Setup) -> str:
     """Why a run that is neither done nor live stands where it does."""
     recorded = setup.pause.message if setup.pause else "Its process was stopped."

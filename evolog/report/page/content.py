@@ -19,7 +19,7 @@ from evolog.projections.fate import rule
 from evolog.projections.parts import parts_of, source_diff
 from evolog.projections.setup import Setup
 from evolog.projections.stack import Stack
-from evolog.projections.status import pause_message, spend_of
+from evolog.projections.status import known_usd, pause_message, spend_of
 from evolog.projections.summary import summarise
 from evolog.projections.tree import Tree, ancestry
 from evolog.report.page.history import History, Json
@@ -123,6 +123,7 @@ def run_content(log: Log, *, live: bool = False, running: bool = False) -> Json:
         "verdict": verdict(summary),
         "caveats": caveats(summary),
         "spend": total,
+        "known_usd": known_usd(total),
         "inherited_calls": spend.inherited,
         "candidates": [
             {

@@ -29,6 +29,14 @@ function source(parts) {
   return parts.map(([name, text]) => [h("h4", name), isCode(name) ? python(text) : h("pre", text)]);
 }
 
+const link = (id, name) => h("button.link", { onclick: () => select(id) }, shortened(name, 40));
+
+// A sentence in which each candidate's short id has become its name.
+function linked(view, sentence) {
+  const named = new Map([...view.candidates.values()].map(({ id, name }) => [shortId(id), [id, name]]));
+  return sentence.split(/\b([0-9a-f]{8})\b/).map((text) => (named.has(text) ? link(...named.get(text)) : text));
+}
+
 // Drawing the same again would close the layers that the reader has opened.
 let drawnCandidate;
 
@@ -48,7 +56,7 @@ function drawCandidate(view) {
     note(
       h("code", shortId(candidate.id)),
       candidate.proposal === null ? " · starting candidate" : ` · proposal ${candidate.proposal}`,
-      parent && [" from ", h("button.link", { onclick: () => select(parent.id) }, shortened(parent.name, 40))],
+      parent && [" from ", link(parent.id, parent.name)],
     ),
     facts([
       candidate.score !== null && ["Validation", [score(candidate.score), h("small", ` on ${whole(candidate.tasks)}`)]],
@@ -56,7 +64,7 @@ function drawCandidate(view) {
       candidate.calls_per_task !== null && ["Calls a task", digits(candidate.calls_per_task, decimals(1))],
     ]),
     detail?.rationale && !detail.stack ? h("p.prose", detail.rationale) : null,
-    isNewest && detail && view.run.summary.method !== "evaluate" && h("p.note.rule", detail.rule),
+    isNewest && detail && view.run.summary.method !== "evaluate" && h("p.note.rule", linked(view, detail.rule)),
     detail?.copied > 0 && note(badge("copies", "caution"), ` Its text holds ${counted(detail.copied, "validation task")}, which flatters its validation score.`),
     detail?.notes.map((words) => note(words)),
     detail?.stack && layerStack(detail.stack),
@@ -80,7 +88,7 @@ function panes(view, candidate, detail) {
 }
 
 function layerStack({ layers, base_name, base_score }) {
-  const link = ({ candidate_id, name }) => h("button.link", { onclick: () => select(candidate_id) }, shortened(name, 40));
+  const author = ({ candidate_id, name }) => link(candidate_id, name);
   const layer = ({ depth, rationale, hook, functions, added_by, rolled_back_by, episodes, hook_emitted, hook_failed }) =>
     h(
       `details.layer.${rolled_back_by ? "disabled" : ""}`,
@@ -91,7 +99,7 @@ function layerStack({ layers, base_name, base_score }) {
         rolled_back_by && badge("rolled back", "bad"),
         added_by.effect !== null && h("span.score", { title: "The change of score when it was added" }, score(added_by.effect, true)),
       ),
-      note("Added by ", link(added_by), rolled_back_by && [", and rolled back by ", link(rolled_back_by)]),
+      note("Added by ", author(added_by), rolled_back_by && [", and rolled back by ", author(rolled_back_by)]),
       hook && [
         h("h4", `hook: spoke in ${whole(hook_emitted)} of ${counted(episodes, "episode")}`, hook_failed > 0 && `, failed in ${whole(hook_failed)}`),
         python(hook),

@@ -91,19 +91,19 @@ function liftBar({ test, low, high }) {
   );
 }
 
-function totals({ summary, spend, inherited_calls }) {
+function totals({ summary, spend, known_usd, inherited_calls }) {
   const { kept, ...rejections } = summary.proposals;
   const rejected = Object.values(rejections).reduce((a, b) => a + b, 0);
   const besides = (count, words) => count > 0 && h("small", ` · ${whole(count)} ${words}`);
-  const known = (figure, amount, unknown) =>
-    amount || !unknown ? [figure, unknown > 0 && h("small", ` and ${counted(unknown, "call")} unknown`)] : "unknown";
+  const known = (isKnown, figure, unknown) =>
+    isKnown ? [figure, unknown > 0 && h("small", ` and ${counted(unknown, "call")} unknown`)] : "unknown";
   const tokens = spend.input_tokens + spend.output_tokens;
   const { all, failed, unusable } = summary.episodes;
   return facts([
     summary.method !== "evaluate" && ["Proposals", [whole(kept + rejected), besides(rejected, "rejected")]],
     ["Episodes", [whole(all), besides(failed, "failed"), besides(unusable, "unusable")]],
     ["Model calls", [whole(spend.answered), besides(inherited_calls, "reused")]],
-    ["Tokens", known(whole(tokens), tokens, spend.unknown_usage)],
-    ["Cost", known(dollars(spend.cost_usd), spend.cost_usd, spend.unknown_cost)],
+    ["Tokens", known(tokens || !spend.unknown_usage, whole(tokens), spend.unknown_usage)],
+    ["Cost", known(known_usd !== null, dollars(spend.cost_usd), spend.unknown_cost)],
   ]);
 }
