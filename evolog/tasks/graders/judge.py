@@ -1,8 +1,13 @@
-"""The `judge` grader: a model scores the answer against a rubric."""
+"""The `judge` grader: a model scores the answer against a rubric.
+
+A judge that gives no score pauses the run, unless it can be shown to work and seldom fails.
+Then the answer is the cause, and its episode fails.
+"""
 
 import re
 
 from evolog.canonical import clip, digest
+from evolog.errors import Paused
 from evolog.events.tasks import Task
 from evolog.tasks.graders.base import Grade, Grader, Services
 
@@ -30,17 +35,34 @@ _FIELDS = {
     "reasoning": "one or two sentences on how the response meets the rubric",
     "score": "a number from 0 to 1",
 }
+_SCORE = re.compile(r"\s*(0?\.\d+|0|1(?:\.0*)?)(?: ?/ ?1(?:\.0)?)?\s*")
+_CONTROL = Task(id="control", prompt="Which day follows Monday?", answer="Tuesday")
 
 
 class JudgeGrader(Grader):
     answer_format = 'If you think aloud, put your final response after a line "Answer:".'
     bare_answers = True
+    _scored = _unscored = 0
 
     def check(self, task: Task) -> None:
         if not (task.answer.strip() or self.spec.rubric):
             raise ValueError("the answer is empty, and there is no --rubric to judge by")
 
     async def grade(self, task: Task, result: str, services: Services) -> Grade:
+        try:
+            grade = await self._ask(task, result, services)
+        except Paused as pause:
+            if pause.reason != "starved":
+                raise
+            await self._ask(_CONTROL, _CONTROL.answer, services)
+            self._unscored += 1
+            if self._unscored > 2 + self._scored // 10:
+                raise
+            return Grade(score=0, crashed=True, feedback="The judge could not score this answer.")
+        self._scored += 1
+        return grade
+
+    async def _ask(self, task: Task, result: str, services: Services) -> Grade:
         prompt = _PROMPT.format(
             tag=digest(result, 8),  # A response cannot contain its own hash to close the tag.
             rubric=self.spec.rubric or _DEFAULT_RUBRIC,
@@ -48,14 +70,12 @@ class JudgeGrader(Grader):
             reference=task.answer or "(none: judge by the rubric alone)",
             response=clip(result, 100_000),
         )
+        verdict = await services.judge(prompt, _FIELDS, lambda v: self._score(v) is not None)
+        return Grade(score=self._score(verdict) or 0, feedback=verdict["reasoning"])
+
+    def _score(self, verdict: dict[str, str]) -> float | None:
+        """The verdict's score, if the rubric allows it."""
+        if not (given := _SCORE.fullmatch(verdict["score"])):
+            return None
         whole = (self.spec.rubric or "").lower().startswith(PASS_OR_FAIL.lower())
-        verdict = await services.judge(prompt, _FIELDS, _has_whole_score if whole else _has_score)
-        return Grade(score=float(verdict["score"]), feedback=verdict["reasoning"])
-
-
-def _has_score(verdict: dict[str, str]) -> bool:
-    return bool(re.fullmatch(r"\s*(0?\.\d+|0|1(\.0*)?)\s*", verdict["score"]))
-
-
-def _has_whole_score(verdict: dict[str, str]) -> bool:
-    return _has_score(verdict) and float(verdict["score"]).is_integer()
+        return None if whole and 0 < float(given[1]) < 1 else float(given[1])
