@@ -164,6 +164,7 @@ def test_a_search_goes_from_instruction_to_reward(image, serve, tmp_path):
 
 def test_an_agent_works_in_the_terminal_within_the_tasks_limits(image, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "needle")
+    monkeypatch.chdir(tmp_path)  # Podman leaves a file there when memory runs out.
     config = """[agent]\nuser = "agent"\n[environment]\nmemory_mb = 64\ncpus = 999
         env = {KEY = "${OPENAI_API_KEY:-unset}"}"""
 
@@ -220,6 +221,15 @@ WRITE_REWARDS = "echo 1 > /logs/verifier/reward.txt; echo '{\"a\": 1}' > /logs/v
 def test_a_reward_is_not_had_by_writing_it_or_by_wrecking(image, tmp_path, script, crashed):
     result = grade(greeting(tmp_path, image), script)
     assert (result.score, result.crashed) == (0, crashed), result.feedback
+
+
+@pytest.mark.parametrize(("address", "score"), [("localhost", 1), ("nowhere", 0)])
+def test_processes_are_left_running_for_tests_that_expect_a_server(image, tmp_path, address, score):
+    verifier = f"""# It stands for a server on {address}.
+        rm -f alive; sleep 0.5; [ -e alive ]; echo $((1 - $?)) > /logs/verifier/reward.txt"""
+    folder = greeting(tmp_path, image, **{"tests/test.sh": verifier})
+    server = "while :; do : > alive; sleep 0.02; done > /dev/null 2>&1 &"
+    assert grade(folder, server).score == score
 
 
 def test_a_solution_that_runs_out_of_time_is_still_verified(image, tmp_path):

@@ -24,9 +24,22 @@ def attach(files: Mapping[str, Path]) -> dict[str, JsonValue]:
     return {name: _attachment(path) for name, path in sorted(files.items())}
 
 
+def content(name: str, attachment: Any) -> bytes:
+    if isinstance(attachment, str):
+        return attachment.encode()
+    stored = _stored(_pin(attachment["sha256"]))
+    if stored is None:
+        raise Paused(
+            "data",
+            f"The copy of {name} in {benchmark_home()} is missing or changed. Set BENCHMARK_HOME "
+            "as it was, or restore the copy by giving the problems to `evolog search --dry-run`.",
+        )
+    return stored
+
+
 def unpacked(attachments: Any) -> dict[str, str]:
     """Attachments as a job's `binary_files`."""
-    return {name: base64.b64encode(_content(name, a)).decode() for name, a in attachments.items()}
+    return {name: base64.b64encode(content(name, a)).decode() for name, a in attachments.items()}
 
 
 def _attachment(path: Path) -> JsonValue:
@@ -34,26 +47,13 @@ def _attachment(path: Path) -> JsonValue:
         raise BadInput(
             f"{path} is over {_MAX_BYTES >> 20} MB. Move it out of the problem's folder."
         )
-    content = read_file(path)
-    if len(content) <= _MAX_INLINE_BYTES and content.isascii() and b"\0" not in content:
-        return content.decode()
-    pin = _pin(hashlib.sha256(content).hexdigest())
+    data = read_file(path)
+    if len(data) <= _MAX_INLINE_BYTES and data.isascii() and b"\0" not in data:
+        return data.decode()
+    pin = _pin(hashlib.sha256(data).hexdigest())
     if _stored(pin) is None:
-        install({pin: content})
+        install({pin: data})
     return {"sha256": pin.sha256}
-
-
-def _content(name: str, attachment: Any) -> bytes:
-    if isinstance(attachment, str):
-        return attachment.encode()
-    content = _stored(_pin(attachment["sha256"]))
-    if content is None:
-        raise Paused(
-            "data",
-            f"The copy of {name} in {benchmark_home()} is missing or changed. Set BENCHMARK_HOME "
-            "as it was, or restore the copy by giving the problems to `evolog search --dry-run`.",
-        )
-    return content
 
 
 def _pin(sha256: str) -> Pin:
@@ -62,4 +62,4 @@ def _pin(sha256: str) -> Pin:
 
 def _stored(pin: Pin) -> bytes | None:
     path = benchmark_home() / pin.path
-    return content if path.is_file() and pin.matches(content := read_file(path)) else None
+    return data if path.is_file() and pin.matches(data := read_file(path)) else None

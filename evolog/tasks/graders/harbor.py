@@ -1,14 +1,14 @@
 """The grader for Harbor tasks. An episode's environment is the task's container.
 
-The tests enter it only once every process of the solution is gone, and no reward counts that was
-there before them. The container starts when it is first needed.
+The tests enter it only once every process of the solution is gone, unless they expect a server.
+No reward counts that was there before them. The container starts when it is first needed.
 """
 
 import asyncio
-import base64
 import json
 import logging
 import math
+import re
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -27,12 +27,13 @@ from evolog.sandbox.confined import Confinement
 from evolog.sandbox.containers import Container, Output, Shape, Wrecked, start
 from evolog.sandbox.engines import Engine
 from evolog.sandbox.leases import Leases
-from evolog.tasks.graders.attachments import unpacked
+from evolog.tasks.graders.attachments import content
 from evolog.tasks.graders.base import Grade
 from evolog.tasks.graders.code import CodeGrader
 from evolog.tasks.graders.environment import Environment, EnvironmentGrader
 
 _TESTS, _REWARDS = "/tests", "/logs/verifier"
+_LOOPBACK = re.compile(rb"\b(?:localhost|127\.0\.0\.1)\b")
 _COMMAND_TIMEOUT_S = 120
 _CHORE_TIMEOUT_S = 300
 
@@ -49,6 +50,9 @@ class Tree(Frozen):
         if any(n.startswith("/") or ".." in n.split("/") for n in (*self.files, *self.folders)):
             raise ValueError("a path leaves its folder")
         return self
+
+    def mentions(self, pattern: re.Pattern[bytes]) -> bool:
+        return any(pattern.search(content(name, file)) for name, file in self.files.items())
 
 
 class Phase(Frozen):
@@ -177,7 +181,9 @@ class HarborEnvironment(Environment):
             self.time_left_s -= time.monotonic() - started
 
     async def _verify(self, container: Container) -> Output:
-        await container.restart()
+        # The task alone decides this, since what is left running could watch the tests.
+        if not self._task.tests.mentions(_LOOPBACK):
+            await container.restart()
         folders = f"{_TESTS} {_REWARDS}"
         clear = f"rm -rf {folders}; mkdir -p {folders} && chmod 777 {_REWARDS}"
         await container.run(clear, _CHORE_TIMEOUT_S, user="0")
@@ -257,8 +263,8 @@ def _written(tree: Tree) -> Iterator[Path]:
         for folder in (root, *(root / name for name in sorted(tree.folders))):
             folder.mkdir()
             folder.chmod(0o755)
-        for name, content in unpacked(tree.files).items():
-            (root / name).write_bytes(base64.b64decode(content))
+        for name, file in tree.files.items():
+            (root / name).write_bytes(content(name, file))
             (root / name).chmod(0o755 if name in tree.executable else 0o644)
         yield root
 
