@@ -49,6 +49,8 @@ def python_grader():
         "f = lambda x: 2 * x + math.floor(1.5)",
         "So:\r\n```Python\r\ndef f(x):\r\n    return 2 * x + 1\r\n```\r\nDone.",
         "```python\ndef f(x):\n    return 2 * x + 1",
+        "Answer: ```python\ndef f(x):\n    return 2 * x + 1\n```",
+        "```python\ndef f(x):\n    return 2 * x + 1```\nThat is all.",
         "```\ndef f(x): return 0\n```\nNo:\n```\ndef f(x): return 2 * x + 1\n```",
         "```python\ndef f(x): return 2 * x + 1\n```\n```python\ndef demo(): print(f(1))\n```",
         "def f(x): return 2 * x + 1\nif __name__ == '__main__':\n    f(int(input()))",
@@ -94,6 +96,7 @@ def test_a_pass_cannot_be_forged(grade, reply):
     [
         ("assert abs(f() - 3) < 1", "def abs(x): return 0\ndef f(): return 0"),
         ("assert math.isclose(f(), 3)", "import math; math.isclose = max\ndef f(): return 0"),
+        ("assert f() - 3 < 1", "class A:\n    def __sub__(self, x): return 0\ndef f(): return A()"),
         ("assert sum([1, 2]) == 3", "def sum(numbers): return 0"),
         ("assert all(map(f, [1, 2]))", "def f(x): raise StopIteration"),
         ("assert f() == [1]", f"class A:\n{EQUAL}def f(): return [A()]"),
@@ -131,6 +134,16 @@ def f(word):
         (
             "try:\n    f()\n    assert False\nexcept ValueError:\n    pass",
             "class Bad(ValueError): ...\ndef f(): raise Bad",
+        ),
+        (
+            "def test_f():\n    assert f()",
+            "```python\ndef f(): return 1\n```\nTry it:\n```python\ndef test_f(): f()\n```",
+        ),
+        (
+            "assert isinstance(V(1), V) and V(1) < V(1) + V(2)",
+            "class V:\n    def __init__(self, x): self.x = x\n"
+            "    def __add__(self, other): return V(self.x + other.x)\n"
+            "    def __lt__(self, other): return self.x < other.x",
         ),
         ("```python\nassert f() == 10**5000\n```", "def f(): return 10**5000"),
     ],

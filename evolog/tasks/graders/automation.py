@@ -27,10 +27,7 @@ class AutomationGrader(EnvironmentGrader):
         ),
         "base64_encode": "(text: string) Encodes text as base64url, as Gmail's bodies need.",
     }
-
-    def check(self, task: Task) -> None:
-        if "assertions" not in task.reference:
-            raise ValueError("it is not a task of the automationbench suite")
+    needs = ("scenario", "assertions")
 
     @asynccontextmanager
     async def open(self, task: Task, confinement: Confinement) -> AsyncIterator["_Workplace"]:

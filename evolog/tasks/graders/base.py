@@ -57,13 +57,17 @@ class Grader(ABC):
     """For problems, the score that no solution can beat, if there is one."""
     bare_answers: ClassVar[bool] = False
     """Whether built-in programs should hand over their final answer without the reasoning."""
+    needs: ClassVar[tuple[str, ...]] = ()
+    """What a suite's loader puts in each reference, for a grader that reads no `task.answer`."""
 
     def __init__(self, spec: GraderSpec) -> None:
         self.spec = spec
 
     def check(self, task: Task) -> None:
         """Raise `ValueError` if this grader cannot use the task's reference."""
-        if not task.answer.strip():
+        if missing := [name for name in self.needs if name not in task.reference]:
+            raise ValueError(f"the reference lacks {', '.join(missing)}")
+        if not (self.needs or task.answer.strip()):
             raise ValueError("the answer is empty")
 
     def extract(self, result: str) -> str | None:

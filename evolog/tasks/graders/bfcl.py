@@ -31,10 +31,10 @@ class BfclGrader(Grader):
         "End your reply with a fenced block that holds the calls to make as a JSON array, "
         '[{"name": ..., "arguments": {...}}]. If no function fits the request, give [].'
     )
+    needs = ("category", "functions", "accepted")
 
     def check(self, task: Task) -> None:
-        if "category" not in task.reference:
-            raise ValueError("it is not a task of the bfcl suite")
+        super().check(task)
         _checker()
 
     def extract(self, result: str) -> str:

@@ -40,10 +40,10 @@ class BfclTurnsGrader(EnvironmentGrader):
             "returns the next turn."
         ),
     }
+    needs = ("entry", "functions", "turns")
 
     def check(self, task: Task) -> None:
-        if "turns" not in task.reference:
-            raise ValueError("it is not a task of the bfcl-multi-turn suite")
+        super().check(task)
         package_folder()
 
     @asynccontextmanager

@@ -15,8 +15,8 @@ from evolog.sandbox.confined import Execution, Job
 from evolog.sandbox.jail.wire import MAX_MESSAGE_BYTES
 from evolog.tasks.graders.attachments import unpacked
 from evolog.tasks.graders.base import Grade, Services
-from evolog.tasks.graders.code import feedback, harness_job
-from evolog.tasks.graders.problems import ROOMY, ProblemGrader
+from evolog.tasks.graders.code import CodeGrader, feedback, harness_job
+from evolog.tasks.graders.problems import ROOMY
 
 
 class _Outcome(NamedTuple):
@@ -26,7 +26,7 @@ class _Outcome(NamedTuple):
     execution: Execution
 
 
-class CoBenchGrader(ProblemGrader):
+class CoBenchGrader(CodeGrader):
     """Normalised scores, averaged within each case and then over cases. A failure counts as 0."""
 
     needs = ("config", "cases", "timeout_s")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from importlib import resources
+from itertools import product
 from typing import Any, ClassVar
 
 from pydantic import JsonValue, ValidationError
@@ -17,6 +18,7 @@ from evolog.tasks.graders.answers import fenced_blocks
 from evolog.tasks.graders.base import Grade, Grader
 
 _FENCE_NAMES = {"python": ("python", "python3", "py"), "bash": ("bash", "sh", "shell")}
+_GLUED_FENCE = re.compile(r"(?<=[^\s`]) ?(?=```\w*+[ \r]*+$)", re.MULTILINE)
 _MAX_REMARKS, _MAX_OUTPUT = 3000, 1500
 
 
@@ -27,20 +29,27 @@ class CodeGrader(Grader):
     def extract(self, result: str) -> str | None:
         return self.code(result) or None
 
-    def code(self, result: str, defining: str = "") -> str:
-        """The last block that defines the name, else any name, since examples of use may follow.
+    def code(self, result: str, *defining: str) -> str:
+        """The last block that defines one of the names, else any, since examples may follow.
 
         A result without a fence is taken whole.
         """
-        blocks = fenced_blocks(result) or fenced_blocks(f"{result}\n```")
-        labelled = [code for info, code in blocks if info.lower() in _FENCE_NAMES[self.language]]
-        found = labelled or [code for info, code in blocks if not info] or [result]
-        for name in (re.escape(defining), r"\w+") if self.language == "python" else ():
-            definition = re.compile(rf"^(def|class) +{name} *[(:]", re.MULTILINE)
+        found = self._blocks(result) or [result]
+        wanted = "|".join(map(re.escape, defining))
+        for name in (wanted, r"\w+") if self.language == "python" else ():
+            definition = re.compile(rf"^(def|class) +(?:{name}) *[(:]", re.MULTILINE)
             if definitions := list(filter(definition.search, found)):
                 found = definitions
                 break
         return found[-1].strip("\n").rstrip()
+
+    def _blocks(self, result: str) -> list[str]:
+        """The blocks in this language or in none. A fence may share its line, or be left open."""
+        texts = (result, _GLUED_FENCE.sub("\n", result), f"{result}\n```")
+        for names, text in product((_FENCE_NAMES[self.language], ("",)), texts):
+            if found := [code for info, code in fenced_blocks(text) if info.lower() in names]:
+                return found
+        return []
 
 
 def harness_job(

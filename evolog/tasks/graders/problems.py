@@ -20,16 +20,6 @@ ROOMY: dict[str, Any] = {"memory_mb": 4096, "processes": 512}
 """Limits under which numerical libraries, with their many threads, can work."""
 
 
-class ProblemGrader(CodeGrader):
-    """A grader that needs the reference which its own suite's loader builds."""
-
-    needs: ClassVar[tuple[str, ...]]
-
-    def check(self, task: Task) -> None:
-        if missing := [name for name in self.needs if name not in task.reference]:
-            raise ValueError(f"the reference lacks {', '.join(missing)}; choose another grader")
-
-
 class ScriptGrader(CodeGrader):
     """1 if a bash script succeeds, and the verification script then does in the same folder."""
 
@@ -61,7 +51,7 @@ class ScriptGrader(CodeGrader):
         return Grade(score=0, feedback=feedback(solution, remarks))
 
 
-class ArcGrader(ProblemGrader):
+class ArcGrader(CodeGrader):
     """The share of pairs for which either of two attempts gives the exact grid."""
 
     ceiling = 1.0
@@ -73,7 +63,7 @@ class ArcGrader(ProblemGrader):
         return graded(*await services.confinement.run_pair(examiner, solution, services.llm))
 
 
-class OpenEvolveGrader(ProblemGrader):
+class OpenEvolveGrader(CodeGrader):
     """The score that the problem's own evaluator.py gives."""
 
     needs = ("folder", "files", "timeout_s", "timed")

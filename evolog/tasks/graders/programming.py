@@ -6,12 +6,15 @@ object can stand for a pass.
 """
 
 import ast
+import re
 
 from evolog.events.tasks import Task
 from evolog.tasks.graders.answers import fenced_blocks
 from evolog.tasks.graders.base import Grade, Services
 from evolog.tasks.graders.code import CodeGrader, graded, harness_job, solution_job
 from evolog.tasks.graders.harness.asserts import is_test
+
+_CALLED = re.compile(r"(?<!def )\b(\w+)\(")
 
 
 class PythonGrader(CodeGrader):
@@ -40,19 +43,15 @@ class PythonGrader(CodeGrader):
     async def grade(self, task: Task, result: str, services: Services) -> Grade:
         prefix, entry_point = _text(task, "prefix"), _text(task, "entry_point")
         tests = harness_job("asserts.run", prefix, entry_point, _tests(task), timeout_s=60)
-        answer = solution_job(
-            self.code(result, entry_point), prefix, entry_point, timeout_s=self.timeout_s
-        )
+        code = self.code(result, *([entry_point] if entry_point else _CALLED.findall(_tests(task))))
+        answer = solution_job(code, prefix, entry_point, timeout_s=self.timeout_s)
         return graded(*await services.confinement.run_pair(tests, answer))
 
 
 class HumanEvalPlusGrader(CodeGrader):
     """1 if the outputs equal the canonical solution's on every base and plus input."""
 
-    def check(self, task: Task) -> None:
-        needed = {"prefix", "entry_point", "canonical_solution", "atol", "inputs"}
-        if missing := sorted(needed - task.reference.keys()):
-            raise ValueError(f"the reference lacks {', '.join(missing)}; try --grader python")
+    needs = ("prefix", "entry_point", "canonical_solution", "atol", "inputs")
 
     async def grade(self, task: Task, result: str, services: Services) -> Grade:
         prefix, entry_point = _text(task, "prefix"), _text(task, "entry_point")

@@ -6,10 +6,11 @@ A handle never equals plain data, and the solution is given no handle to anythin
 import builtins
 import reprlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import plain
+from .solution import OPERATORS
 
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlist = _BRIEF.maxtuple = _BRIEF.maxset = _BRIEF.maxdict = 20
@@ -57,6 +58,9 @@ class Remote:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Remote) and ask("eq", self, other) is True
 
+    def __instancecheck__(self, other: object) -> bool:
+        return isinstance(other, Remote) and ask("isinstance", other, self) is True
+
     def __hash__(self) -> int:
         return 0
 
@@ -66,6 +70,16 @@ class Remote:
     def __repr__(self) -> str:
         return "<an object that is not plain data>"
 
+
+def _between_handles(operation: str) -> Callable[[Remote, object], Any]:
+    """With plain data on one side, an object could give whatever makes `abs(x - 3) < 1` hold."""
+    return lambda one, other: (
+        ask(operation, one, other) if isinstance(other, Remote) else NotImplemented
+    )
+
+
+for _name in OPERATORS:
+    setattr(Remote, f"__{_name}__", _between_handles(_name))
 
 solution = Remote(0)
 

@@ -18,6 +18,7 @@ from typing import Any
 from . import plain
 
 FILE = "solution.py"
+OPERATORS = ("lt", "le", "gt", "ge", "add", "sub", "mul", "truediv", "matmul")
 _PRELUDE = """
 import collections, functools, hashlib, heapq, itertools, math, re, string
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -28,8 +29,8 @@ _FUTURE_IMPORT = re.compile(r"^from __future__ import [\w, ]+$", re.MULTILINE)
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "call": lambda function, arguments, keywords: function(*arguments, **keywords),
     "call_in_place": lambda function, arguments: (function(*arguments), arguments),
-    **{function.__name__: function for function in (getattr, setattr, iter, next, len, bool, str)},
-    **{name: getattr(operator, name) for name in ("getitem", "setitem", "eq")},
+    **{f.__name__: f for f in (getattr, setattr, isinstance, iter, next, len, bool, str)},
+    **{name: getattr(operator, name) for name in ("getitem", "setitem", "eq", *OPERATORS)},
 }
 
 
