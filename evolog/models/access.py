@@ -30,6 +30,8 @@ class Access:
     url: str | None
     """None for an embedded model."""
     key: str | None = field(default=None, repr=False)
+    main: bool = False
+    """Whether it is at the host that the OPENAI_ variables are for."""
 
     def check(self) -> None:
         """Refuse what is sure to fail, before a run's folder is made."""
@@ -51,14 +53,16 @@ class Access:
             return LocalModel(self.model)
         from evolog.models.endpoint import Endpoint  # Importing openai takes half a second.
 
-        return Endpoint(self.model, self.url, self.key, timeout_s)
+        return Endpoint(self.model, self.url, self.key, timeout_s, main=self.main)
 
 
 def setting(name: str) -> str | None:
     """A variable from the environment, or else from `.env` in the working folder."""
-    return (
-        os.environ.get(name) or dotenv_values(".env", encoding="utf-8-sig").get(name) or ""
-    ).strip() or None
+    try:
+        value = os.environ.get(name) or dotenv_values(".env", encoding="utf-8-sig").get(name)
+    except (OSError, UnicodeError) as error:
+        raise BadInput(f".env cannot be read: {error}. Save it as UTF-8 text.") from None
+    return (value or "").strip() or None
 
 
 def keyless_environment() -> dict[str, str]:
@@ -82,9 +86,9 @@ def find_access(
     key = setting(f"{role.upper()}_API_KEY") if role != "solver" else None
     if (urlsplit(url).hostname or "").endswith(".azure.com") or "/openai/deployments/" in url:
         key = key or setting("AZURE_OPENAI_API_KEY")
-    if urlsplit(url)[:2] == urlsplit(shared_url)[:2]:
+    if main := urlsplit(url)[:2] == urlsplit(shared_url)[:2]:
         key = key or setting("OPENAI_API_KEY")
-    return Access(model, url, key)
+    return Access(model, url, key, main)
 
 
 def checked_url(url: str) -> str:

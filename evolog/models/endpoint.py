@@ -1,10 +1,13 @@
 """A model behind an OpenAI-compatible endpoint: one attempt, under one overall deadline."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Awaitable, Mapping
-from typing import cast
+from functools import cache
+from typing import Any, cast
 from urllib.parse import parse_qsl, urlsplit
 
+import aiohttp
 import httpx2
 import openai
 import orjson
@@ -17,18 +20,34 @@ from evolog.models.responses import read_completion, read_error
 MAX_RESPONSE_BYTES = 8 * 2**20
 _ERROR_BYTES = 20_000
 _SHORTEST_HIDDEN_KEY = 4
+_BEFORE_SENDING = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+)
+
+# Reading the certificates would be most of the cost of one question to a bundle.
+_ssl_context = cache(httpx2.create_ssl_context)
 
 
 class Endpoint:
-    def __init__(self, model: ModelSettings, url: str, key: str | None, timeout_s: float) -> None:
+    def __init__(
+        self, model: ModelSettings, url: str, key: str | None, timeout_s: float, *, main: bool
+    ) -> None:
+        """Only the `main` endpoint gets OPENAI_CUSTOM_HEADERS, which may hold a key."""
         self.address = url
         self.quirks: set[str] = set()
         self._model = model
         self._key = key
         self._timeout_s = timeout_s
         parts = urlsplit(url)
+        headers: dict[str, Any] = {}
+        if not main:
+            lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+            headers = {line.partition(":")[0].strip(): openai.omit for line in lines}
+            headers["Authorization"] = f"Bearer {key or 'none'}"
         # Without compression, the bytes counted against the limit are the bytes held in memory.
-        headers = {"Accept-Encoding": "identity"}
+        headers["Accept-Encoding"] = "identity"
         if key and "/openai/deployments/" in parts.path:
             headers["api-key"] = key
         self._client = openai.AsyncOpenAI(
@@ -41,6 +60,7 @@ class Endpoint:
             http_client=openai.DefaultAioHttpClient(
                 # The engine bounds the calls in flight. Connections outlast a racing step.
                 limits=httpx2.Limits(max_connections=0, keepalive_expiry=30),
+                verify=_ssl_context(),
                 follow_redirects=False,
                 event_hooks={"response": [_limit_size]},
             ),
@@ -85,13 +105,18 @@ class Endpoint:
             raise Fault("outage", message, maybe_billed=True) from None
         except openai.APIStatusError as error:
             return error.status_code, error.response.content, error.response.headers
-        except openai.APIConnectionError as error:
-            cause = error.__cause__ or error
-            # The error of a garbled response quotes it.
-            said = self._without_key(f"{type(cause).__name__}: {cause}".encode(errors="replace"))
-            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
-                raise Fault("unreachable", f"cannot connect ({said.decode()})") from None
-            raise Fault("outage", f"connection lost ({said.decode()})", maybe_billed=True) from None
+        except (openai.APIConnectionError, aiohttp.ClientError) as error:
+            raise self._connection_fault(error) from None
+
+    def _connection_fault(self, error: BaseException) -> Fault:
+        # The SDK calls a hang-up a failure to connect. Only aiohttp's error tells them apart.
+        while error.__cause__ and not isinstance(error, aiohttp.ClientError):
+            error = error.__cause__
+        # The error of a garbled response quotes it.
+        said = self._without_key(str(error).encode(errors="replace")).decode()
+        if isinstance(error, _BEFORE_SENDING):
+            return Fault("unreachable", f"cannot connect ({said})")
+        return Fault("outage", f"connection lost ({said})", maybe_billed=True)
 
     def _without_key(self, body: bytes) -> bytes:
         key = (self._key or "").encode()

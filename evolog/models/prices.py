@@ -1,7 +1,6 @@
 """What a model's tokens cost. Unknown is None, never zero."""
 
-from decimal import Decimal
-from typing import Any
+from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 from evolog.canonical import canonical_json
@@ -13,20 +12,19 @@ _MESSAGE_OVERHEAD_TOKENS = 64
 
 
 def listed_price(model: str, url: str) -> Price | None:
-    """Today's price in genai-prices, at the first tier where a long prompt costs more."""
+    """The price in genai-prices at today's dearest hour, and for prompts of ordinary length."""
     import genai_prices
 
+    one_token, today = genai_prices.Usage(input_tokens=1), datetime.now(UTC)
     # A proxy or a private server is priced as the model's maker would charge.
     for provider_url in (url if urlsplit(url).scheme == "https" else None, None):
         try:
-            rates = genai_prices.calc_price(
-                genai_prices.Usage(input_tokens=1), model, provider_api_url=provider_url
-            ).model_price
+            listed = genai_prices.calc_price(one_token, model, provider_api_url=provider_url).model
         except LookupError:
             continue
-        prompt, reply = _rate(rates, "input_mtok"), _rate(rates, "output_mtok")
-        if prompt is not None and reply is not None:
-            return Price(input=prompt, output=reply, cached_input=_rate(rates, "cache_read_mtok"))
+        hourly = (_price(listed.get_prices(today.replace(hour=hour))) for hour in range(24))
+        if dearest := max(filter(None, hourly), key=lambda price: price.output, default=None):
+            return dearest
     return None
 
 
@@ -45,8 +43,12 @@ def worst_case_usd(request: Request, max_tokens: int, price: Price) -> float:
     return cost_usd(usage, price)
 
 
-def _rate(rates: Any, name: str) -> float | None:
-    rate = getattr(rates, name, None)
-    if rate is None or isinstance(rate, Decimal):
-        return None if rate is None else float(rate)
-    return float(rate.base)
+def _price(rates: object) -> Price | None:
+    def first_tier(name: str) -> float | None:
+        rate = getattr(rates, name, None)
+        return None if rate is None else float(getattr(rate, "base", rate))
+
+    prompt, reply, cached = map(first_tier, ("input_mtok", "output_mtok", "cache_read_mtok"))
+    if prompt is None or reply is None:
+        return None
+    return Price(input=prompt, output=reply, cached_input=cached)

@@ -100,12 +100,11 @@ def split_reasoning(content: str) -> tuple[str, str, bool]:
 
 
 def _reply(data: dict[str, Any], choice: dict[str, Any], prompt_characters: int) -> Reply:
-    finish = choice.get("finish_reason")
+    # Gemini adds a cause, as in "content_filter: RECITATION", and may then send no message.
+    finish = str(choice.get("finish_reason") or "stop").partition(":")[0]
     if finish in _SERVER_CUT:
         raise Fault("outage", f"the server cut the reply short ({finish})", maybe_billed=True)
-    message = choice.get("message") or ({} if finish == "content_filter" else None)
-    if message is None:
-        raise KeyError("message")
+    message = choice["message"] if finish == "stop" else choice.get("message") or {}
     text, inline_reasoning, closed = split_reasoning(_text(message.get("content")))
     tool_calls = _tool_calls(message) if message.get("tool_calls") else ""
     usage, cost_usd = _usage(data.get("usage"))
@@ -113,7 +112,7 @@ def _reply(data: dict[str, Any], choice: dict[str, Any], prompt_characters: int)
     problem: Problem | None = None
     if finish == "content_filter" or message.get("refusal"):
         problem = "filtered"
-    elif finish == "length" or not closed:
+    elif finish in ("length", "model_length") or not closed:
         problem = "cut_off"
     elif not text.strip() and not tool_calls:
         problem = "blank"
