@@ -2,11 +2,12 @@
 
 import asyncio
 import inspect
-import runpy
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from evolog.canonical import digest
@@ -15,24 +16,29 @@ from evolog.errors import BadInput
 Function = Callable[..., Any]
 
 
-def load_function(reference: str) -> Function:
-    """The function that `file.py:function` names."""
-    file, _, name = reference.rpartition(":")
-    path = Path(file).expanduser()
-    if not file:
-        raise BadInput(f"Name the function as well as its file, as in {reference}:function.")
-    if not path.is_file():
-        raise BadInput(f"There is no file {file!r}. Name a function as file.py:function.")
-    if (folder := str(path.resolve().parent)) not in sys.path:
-        sys.path.append(folder)  # As for a script, so that it can import its neighbours.
-    try:
-        function = runpy.run_path(str(path), run_name=path.stem).get(name)
-    except (Exception, SystemExit) as error:
-        raise BadInput(f"{file} cannot be loaded: {type(error).__name__}: {error}") from error
-    if not callable(function):
-        raise BadInput(f"{file} defines no function {name!r}. Name one as {file}:function.")
-    loaded: Function = function
-    return loaded
+class Loader:
+    """Runs each file once, so that the functions taken from it share its globals."""
+
+    def __init__(self) -> None:
+        self._run_once = cache(_run)
+
+    def function(self, reference: str | Function) -> Function:
+        """The function itself, or the one that `file.py:function` names."""
+        if callable(reference):
+            return reference
+        file, _, name = str(reference).rpartition(":")
+        path = Path(file).expanduser()
+        if not file:
+            raise BadInput(f"Name the function as well as its file, as in {reference}:function.")
+        if not path.is_file():
+            raise BadInput(f"There is no file {file!r}. Name a function as file.py:function.")
+        try:
+            function: Function | None = getattr(self._run_once(path.resolve()), name, None)
+        except (Exception, SystemExit) as error:
+            raise BadInput(f"{file} cannot be loaded: {type(error).__name__}: {error}") from error
+        if not callable(function):
+            raise BadInput(f"{file} defines no function {name!r}. Name one as {file}:function.")
+        return function
 
 
 def absolute(reference: str) -> str:
@@ -55,3 +61,16 @@ async def call(function: Function, *args: Any, **kwargs: Any) -> Any:
         return await function(*args, **kwargs)
     result = await asyncio.to_thread(function, *args, **kwargs)
     return await result if inspect.isawaitable(result) else result
+
+
+def _run(path: Path) -> ModuleType:
+    """A file as it now is. It can import its neighbours, and from the package that it is in."""
+    root = next((f for f in path.parents if not (f / "__init__.py").exists()), path.parent)
+    for folder in map(str, (root, path.parent)):
+        if folder not in sys.path:
+            sys.path.append(folder)
+    # Type hints and pickles look a module up by its name, which must hide no other's.
+    module = sys.modules[f"user_{path.stem}"] = ModuleType(f"user_{path.stem}")
+    module.__file__, module.__package__ = str(path), ".".join(path.parent.relative_to(root).parts)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module

@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 from evolog.canonical import clip, well_formed
 from evolog.errors import BadInput
-from evolog.user_code import load_function
+from evolog.user_code import Loader
 
 INSIDE_AGENT = "EVOLOG_AGENT"
 """A variable that is set in an agent's processes."""
@@ -51,7 +51,7 @@ def _main(reference: str) -> None:
         print(json.dumps(outcome), file=outcomes, flush=True)
 
     try:
-        function = load_function(reference)
+        function = Loader().function(reference)
     except BadInput as error:
         return report(Outcome(error=str(error)))
     report(Outcome())

@@ -42,17 +42,17 @@ class HostCode:
         agent: GivenAgent | None = None,
     ) -> Self:
         tools = [tools] if isinstance(tools, str) or callable(tools) else tools
-        code = cls(tool_paths=tuple(user_code.absolute(t) for t in tools if isinstance(t, str)))
-        code.agent = agent
+        paths = tuple(user_code.absolute(tool) for tool in tools if isinstance(tool, str))
+        code, loader = cls(tool_paths=paths, agent=agent), user_code.Loader()
         if isinstance(grader, str) and ":" not in grader and not grader.endswith(".py"):
             code.grader_spec = GraderSpec(name=grader.lower())
         elif grader is not None:
-            code.grader = _function(grader)
+            code.grader = loader.function(grader)
             name = f"function:{_name(code.grader)}"
             if isinstance(grader, str):
                 name, code.grader_path = Path(grader).name, user_code.absolute(grader)
             code.grader_spec = GraderSpec(name=name, source_hash=user_code.source_hash(grader))
-        for function in map(_function, tools):
+        for function in map(loader.function, tools):
             name = _name(function)
             if not name.isidentifier() or name in (*BUILT_IN, CREATE_TOOL, *code.tools):
                 raise BadInput(f"A tool cannot be named {name}. Define it under another name.")
@@ -71,14 +71,6 @@ class HostCode:
         self.tools = {
             name: self.tools[name]._replace(description=text) for name, text in names.items()
         }
-
-
-def _function(reference: Reference) -> Function:
-    if isinstance(reference, str):
-        return user_code.load_function(reference)
-    if not callable(reference):
-        raise BadInput(f"{reference!r} is neither a function nor a name such as file.py:function.")
-    return reference
 
 
 def _name(function: Function) -> str:
