@@ -373,6 +373,135 @@ def test_an_agent_that_bypasses_the_gateway_stops_the_run_unscored(measure, writ
     assert outcomes(evolog.resume(fork.folder)) == ["scored"] * 12
 
 
+@pytest.fixture
+def half_measured(measure):
+    """A run of an agent that an empty account pauses after two of its four episodes."""
+
+    async def script(call):
+        if call.number != 3:
+            return sums.solve(call)
+        await asyncio.sleep(0.3)  # For the second episode to be recorded.
+        return error(402)
+
+    def run(**agent):
+        result = measure(script, 4, concurrency=1, proposer_model=None, **agent)
+        assert outcomes(result) == ["scored"] * 2
+        return result
+
+    return run
+
+
+@pytest.mark.parametrize("as_command", [False, True])
+def test_two_agents_never_share_a_run(half_measured, write, command, tmp_path, as_command):
+    def agent(answer):
+        if as_command:
+            return {"agent_command": command(f"print({answer})")}
+        return {"agent": write(PLAIN_AGENT, f"def answer(question): return {answer}")}
+
+    run = half_measured(**agent("ask(question)"))
+    agent("ask(question) and '0'")
+    for _ in range(2):
+        with pytest.raises(evolog.BadInput, match="agent has changed"):
+            evolog.resume(run.folder)
+
+    fork = evolog.resume(evolog.fork(run.folder, tmp_path / "fork", task_calls=9).folder)
+    assert (fork.summary().best.validation, len(solver_calls(run.endpoint))) == (0, 5)
+    agent("ask(question)")
+    assert outcomes(evolog.resume(run.folder)) == ["scored"] * 4
+
+
+def test_an_agent_may_move_but_not_give_way_to_another_function(half_measured, write, tmp_path):
+    run = half_measured(agent=write(PLAIN_AGENT, "answer = ask\ndef other(q): return ask(q)[:1]"))
+    moved = (tmp_path / "mine.py").rename(tmp_path / "moved.py")
+    with pytest.raises(evolog.BadInput, match="agent has changed"):
+        evolog.resume(run.folder, agent=f"{moved}:other")
+    assert evolog.resume(run.folder, agent=f"{moved}:answer").summary().status == "done"
+
+
+def test_an_edit_to_the_agent_during_a_run_pauses_it(measure, command):
+    agent = command("print(ask(question)); open(__file__, 'a').write('# Edited')")
+    run = measure(agent_command=agent, concurrency=1)
+    assert "mine.py has changed" in events(run.folder, "run_paused")[0]["message"]
+    assert outcomes(run) == ["scored"]
+
+
+def test_an_agent_that_cannot_run_after_a_resume_is_not_scored(half_measured, command, monkeypatch):
+    monkeypatch.setenv("MY_DATABASE", "set")
+    run = half_measured(agent_command=command("os.environ['MY_DATABASE']; print(ask(question))"))
+    monkeypatch.delenv("MY_DATABASE")
+    evolog.resume(run.folder)
+    assert outcomes(run) == ["scored"] * 2
+    assert "MY_DATABASE" in events(run.folder, "run_paused")[-1]["message"]
+    monkeypatch.setenv("MY_DATABASE", "set")
+    assert outcomes(evolog.resume(run.folder)) == ["scored"] * 4
+
+
+def test_tasks_that_an_agent_fails_before_any_call_still_count_after_a_resume(half_measured):
+    def agent(question, gateway):
+        assert working is None or question in working
+        return simple(question, gateway)
+
+    working = None
+    run = half_measured(agent=agent)
+    working = [call.prompt for call in solver_calls(run.endpoint)[:2]]
+    evolog.resume(run.folder, agent=agent)
+    assert outcomes(run) == ["scored", "scored", "failed", "failed"]
+    assert len(solver_calls(run.endpoint)) == 3
+
+
+def test_someone_elses_command_is_run_only_once_it_is_given(
+    half_measured, command, monkeypatch, tmp_path
+):
+    run = half_measured(agent_command=(given := command("print(ask(question))")))
+    monkeypatch.setenv("EVOLOG_HOME", str(tmp_path / "another user"))
+    with pytest.raises(evolog.BadInput, match=r"mine\.py.*--agent-command"):
+        evolog.resume(run.folder)
+    assert evolog.resume(run.folder, agent_command=given).summary().status == "done"
+
+
+def test_an_agent_may_be_a_module_of_a_package(measure, tmp_path):
+    files = {
+        "__init__": "",
+        "link": PLAIN_AGENT,
+        "agent": """
+            from __future__ import annotations
+            import typing
+            import app.link
+            from .link import ask
+
+            Text = str
+            class State(typing.TypedDict):
+                question: list[Text]
+            class Graph:
+                state: State
+
+            def answer(question):
+                assert typing.get_type_hints(Graph) == {"state": State}
+                return ask(question)
+        """,
+    }
+    (tmp_path / "app").mkdir()
+    for name, source in files.items():
+        (tmp_path / "app" / f"{name}.py").write_text(textwrap.dedent(source))
+    assert outcomes(measure(agent=f"{tmp_path}/app/agent.py:answer")) == ["scored"] * 2
+
+
+def test_functions_of_one_file_share_its_globals(measure, tmp_path):
+    (file := tmp_path / "shop.py").write_text(
+        "basket = []\n"
+        "def add(item): basket.append(item)\n"
+        "def count(): return len(basket)\n"
+        "def grade(task, answer): return int(answer) + 10 * len(basket)"
+    )
+    start = (
+        "async def solve(task):\n"
+        "    await call_tool('add', {'item': 'pen'})\n"
+        "    return await call_tool('count', {})"
+    )
+    given = {"tools": [f"{file}:add", f"{file}:count"], "grader": f"{file}:grade"}
+    assert measure(count=1, start=start, **given).summary().best.validation == 11
+
+
 def test_a_route_that_the_gateway_lacks_pauses_the_run(measure):
     def agent(question, gateway):
         simple(question, gateway)

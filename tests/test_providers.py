@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import shutil
+from datetime import UTC, datetime
 
+import genai_prices
 import pytest
 from aiohttp import web
 
@@ -121,6 +124,23 @@ UNUSABLE = {
         lambda _: error(400, [{"error": {"message": "The input token count (9) exceeds"}}]),
         "too_long",
     ),
+    "gemini: filtered, with no message": (
+        lambda _: {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]},
+        "filtered",
+    ),
+    "gemini: filtered part of the way": (
+        lambda _: completion("It is 6, or", "content_filter: RECITATION"),
+        "filtered",
+    ),
+    "the cap, with no message": (
+        lambda _: {"choices": [{"finish_reason": "length"}]},
+        "cut_off",
+    ),
+    "gemini: a malformed tool call": (
+        lambda _: {"choices": [{"finish_reason": "function_call_filter: MALFORMED_FUNCTION_CALL"}]},
+        "blank",
+    ),
+    "mistral: the context ran out": (lambda _: completion("It is", "model_length"), "cut_off"),
     "vllm: unclosed thoughts": (lambda _: completion("<think>Perhaps 5"), "cut_off"),
     "vllm: overlong": (
         refusing(
@@ -198,7 +218,32 @@ def dripping(times, then=b""):
     return script
 
 
+def hanging_up(last_words=b""):
+    def script(call):
+        call.request.transport.write(last_words)
+        call.request.transport.close()
+        return "Never read."
+
+    return script
+
+
+BROKEN = {
+    "a hang-up": hanging_up(),
+    "half a body": hanging_up(b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{"),
+    "not HTTP": hanging_up(b"Goodbye\r\n\r\n"),
+}
+
+
+@pytest.mark.parametrize("script", BROKEN.values(), ids=BROKEN)
+def test_a_request_that_arrived_stays_charged_when_its_connection_breaks(infer, script):
+    """One call's worst case is about two cents."""
+    with pytest.raises(evolog.Paused, match="--budget-usd"):
+        infer(script, budget_usd=0.03, outage_timeout=1)
+    assert len(infer.calls) == 1
+
+
 PASSING = {
+    **BROKEN,
     "openai: rate limit": lambda _: error(429, "Slow down.", retry_after_ms="5"),
     "openai: a date to retry at": lambda _: error(429, retry_after="Wed, 21 Oct 2015 07:28:00 GMT"),
     "deepseek: cut by the server": lambda _: completion("6", "insufficient_system_resource"),
@@ -212,6 +257,7 @@ PASSING = {
     "a 50 MB error page": lambda _: web.Response(body=b"<p>" * 17_000_000, status=502),
     "50 MB of blanks": lambda _: web.Response(body=b" " * 50_000_000),
     "no choices": lambda _: {"choices": []},
+    "an empty choice": lambda _: {"choices": [{}]},
     "broken tool calls": lambda _: completion(None, tool_calls=["add"]),
 }
 
@@ -247,6 +293,29 @@ def test_what_a_reasoning_model_refuses_is_learnt_once(serve, tmp_path):
     assert quirks == ["max_completion_tokens", "no_temperature"]
     assert len(endpoint.calls) == 2 + 1 + 4
     assert endpoint.calls[-1].body["max_completion_tokens"] == 77
+
+
+def test_what_one_endpoint_refuses_is_not_learnt_for_another(serve, search):
+    """The proposer's endpoint might ignore the newer field, and then no cap would hold."""
+    proposer = serve(sums.propose)
+    elsewhere = {"proposer_model": None, "proposer_base_url": proposer.url}
+    run = search(reasoning_model, sums.tasks(4), program(), candidates=1, **elsewhere)
+    evolog.resume(run.folder, candidates=2)
+    assert {"max_tokens" in call.body for call in proposer.calls} == {True}
+
+
+def test_a_price_that_varies_with_the_hour_is_taken_at_its_highest(infer):
+    day = datetime.now(UTC)
+    costs = {
+        genai_prices.calc_price(
+            genai_prices.Usage(input_tokens=100, output_tokens=20),
+            "deepseek-v4-pro",
+            genai_request_timestamp=day.replace(hour=hour),
+        ).total_price
+        for hour in range(24)
+    }
+    answer = infer(lambda _: "5", model="deepseek-v4-pro", price=None)
+    assert answer.cost_usd == pytest.approx(float(max(costs)))
 
 
 def test_a_first_request_suits_ollama_lm_studio_and_gemini(infer):
@@ -301,6 +370,7 @@ def test_a_lone_surrogate_is_recorded(search):
 def test_each_role_has_its_own_endpoint_key_and_options(serve, search, monkeypatch):
     for role in ("OPENAI", "PROPOSER"):
         monkeypatch.setenv(f"{role}_API_KEY", f"{KEY}-{role}")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Key: secret\nauthorization: Bearer gateway")
     proposer, judge = serve(), serve(lambda _: '{"reasoning": "Fine.", "score": "1"}')
     run = search(
         tasks=sums.tasks(4),
@@ -321,14 +391,51 @@ def test_each_role_has_its_own_endpoint_key_and_options(serve, search, monkeypat
             (
                 call.model,
                 call.request.headers["Authorization"].removeprefix("Bearer "),
+                call.request.headers.get("X-Key"),
                 *(name for name in ("thinking", "reasoning_effort") if name in call.body),
             )
             for call in endpoint.calls
         }
 
-    assert seen(run.endpoint) == {("solver", f"{KEY}-OPENAI", "thinking")}
-    assert seen(proposer) == {("proposer", f"{KEY}-PROPOSER", "reasoning_effort")}
-    assert seen(judge) == {("judge", "none")}
+    assert seen(run.endpoint) == {("solver", "gateway", "secret", "thinking")}
+    assert seen(proposer) == {("proposer", f"{KEY}-PROPOSER", None, "reasoning_effort")}
+    assert seen(judge) == {("judge", "none", None)}
+
+
+def test_a_key_goes_only_to_an_address_that_was_given_on_this_machine(
+    serve, search, monkeypatch, tmp_path
+):
+    for role in ("OPENAI", "PROPOSER"):
+        monkeypatch.setenv(f"{role}_API_KEY", KEY)
+    proposer = serve()
+    run = search(tasks=sums.tasks(4), start=program(), max_calls=0, proposer_base_url=proposer.url)
+
+    def keys_sent(folder, **options):
+        """Whether the calls to the solver, and those to the proposer, carried the key."""
+        copy, endpoints = tmp_path / f"copy{len(run.endpoint.calls)}", (run.endpoint, proposer)
+        known = [len(endpoint.calls) for endpoint in endpoints]
+        evolog.resume(shutil.copytree(folder, copy), max_calls=999, **options)
+        return [
+            {KEY in call.request.headers["Authorization"] for call in endpoint.calls[count:]}
+            for endpoint, count in zip(endpoints, known, strict=True)
+        ]
+
+    assert keys_sent(run.folder) == [{True}, {True}]
+    monkeypatch.setenv("EVOLOG_HOME", str(tmp_path / "another user"))
+    assert keys_sent(run.folder) == [{False}, {False}]
+    assert keys_sent(evolog.fork(run.folder, tmp_path / "fork").folder) == [{False}, {False}]
+    monkeypatch.setenv("OPENAI_BASE_URL", run.endpoint.url)
+    assert keys_sent(run.folder) == [{True}, {False}]
+
+
+def test_someone_elses_cluster_is_not_joined(search, monkeypatch, tmp_path):
+    run = search(tasks=sums.tasks(4), start=program(), max_calls=0)
+    theirs = run.endpoint.url.replace("http", "tcp").removesuffix("/v1")
+    fork = evolog.fork(run.folder, tmp_path / "theirs", scheduler=theirs)
+    assert events(fork.folder, "conditions_set")[-1]["conditions"]["scheduler"] == theirs
+    monkeypatch.setenv("EVOLOG_HOME", str(tmp_path / "another user"))
+    fork = evolog.fork(fork.folder, tmp_path / "mine")
+    assert "scheduler" not in events(fork.folder, "conditions_set")[-1]["conditions"]
 
 
 ECHOES = {

@@ -41,11 +41,13 @@ class Launcher:
     children: Children
     folder: str
     variables: Callable[[], dict[str, str]] = keyless_environment
+    before_start: Callable[[], None] = lambda: None
 
     async def start(
         self, words: Sequence[str], stack: AsyncExitStack, answerer: Answerer | None = None
     ) -> tuple[Child, Lane]:
         """Both last until the stack is closed."""
+        self.before_start()
         lane = self.gateway.open_lane(answerer)
         stack.callback(self.gateway.close_lane, lane)
         variables = _pointed_at(lane, self.variables())

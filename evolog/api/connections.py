@@ -1,13 +1,15 @@
 """Fixing a run's endpoints and prices, and opening everything that its episodes need."""
 
+import logging
 import resource
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from evolog.agents.examples import Examples
 from evolog.agents.world import World
 from evolog.api.host_code import HostCode
+from evolog.api.trust import is_trusted, trust
 from evolog.engine.effects import RecordedEffects
 from evolog.engine.journal import Journal, Recorder
 from evolog.engine.reply_cache import ReplyCache
@@ -16,13 +18,15 @@ from evolog.errors import BadInput
 from evolog.events.lifecycle import ConditionsSet, RunStarted
 from evolog.events.settings import Conditions, Price, Role, Settings
 from evolog.methods import EVALUATE
-from evolog.models.access import Access, checked_url, find_access, setting
+from evolog.models.access import OPENAI_URL, Access, checked_url, find_access, setting
 from evolog.models.throttle import Throttle
 from evolog.sandbox.backends import open_confinement, require_backend
 from evolog.sandbox.monty import Interpreter
 from evolog.tasks.graders import make_grader
 
 _SPARE_DESCRIPTORS = 512
+
+_log = logging.getLogger("evolog")
 
 
 def roles_in_use(started: RunStarted) -> list[Role]:
@@ -39,36 +43,60 @@ def fix_conditions(
     earlier: ConditionsSet | None = None,
     **paths: Any,
 ) -> ConditionsSet:
+    """What a run goes on under, given what it last ran under."""
+    before = dict(earlier.conditions) if earlier else {}
+    trust_addresses({name: value for name, value in conditions if value != before.get(name)})
+    if conditions.scheduler and not is_trusted(conditions.scheduler):
+        _log.warning(
+            f"The log names the cluster {conditions.scheduler}, which you have not given on this "
+            "machine, so code is confined here. If you trust it, give it with --scheduler."
+        )
+        conditions = conditions.model_copy(update={"scheduler": None})
+    url = setting("OPENAI_BASE_URL") or (earlier and earlier.fallback_url)
+    fallback_url = checked_url(url) if url and not conditions.base_url else None
+    prices = _prices(_accesses(started, conditions, fallback_url), started, conditions, earlier)
+    _require_room(started.settings, prices.get("solver"))
+    fixed = {"conditions": conditions, "prices": prices, "fallback_url": fallback_url}
+    found = {"grader_path": code.grader_path, "tool_paths": code.tool_paths, **paths}
+    if code.agent:
+        found["agent"] = code.agent.source
+    return ConditionsSet.model_validate({**dict(earlier or ()), **fixed, **found})
+
+
+def trust_addresses(options: Mapping[str, Any]) -> None:
+    """Take those among the user's own options, and the environment's, as theirs from now on."""
+    for name in ("base_url", "proposer_base_url", "judge_base_url"):
+        if options.get(name):
+            trust(checked_url(options[name]))
+    if options.get("scheduler"):
+        trust(options["scheduler"])
+    if url := setting("OPENAI_BASE_URL"):
+        with suppress(BadInput):  # It need not be usable where --base-url replaces it.
+            trust(checked_url(url))
+
+
+def _prices(
+    accesses: Mapping[Role, Access],
+    started: RunStarted,
+    conditions: Conditions,
+    earlier: ConditionsSet | None,
+) -> dict[Role, Price]:
     """A price once recorded stays, unless the user gives another."""
     settings, prices = started.settings, dict[Role, Price]()
-    own: dict[Role, Price | None] = {
-        "proposer": conditions.proposer_price,
-        "judge": conditions.judge_price,
-    }
-    environment_url = setting("OPENAI_BASE_URL") or (earlier and earlier.fallback_url)
-    fallback_url = (
-        checked_url(environment_url) if environment_url and not conditions.base_url else None
-    )
-    for role in roles_in_use(started):
-        access = find_access(role, settings.model_for(role), conditions, fallback_url)
+    own = {"proposer": conditions.proposer_price, "judge": conditions.judge_price}
+    caps = (conditions.budget_usd, conditions.daily_budget_usd, settings.episode_budget_usd)
+    for role, access in accesses.items():
         price = own.get(role) or (conditions.price if access.model.name == settings.model else None)
-        price = price or access.listed_price() or conditions.price
-        if earlier and not any((conditions.price, own.get(role))):
-            price = earlier.prices.get(role, price)
-        caps = (conditions.budget_usd, conditions.daily_budget_usd, settings.episode_budget_usd)
-        if price:
+        if earlier and not (price or conditions.price):
+            price = earlier.prices.get(role)
+        if price := price or access.listed_price() or conditions.price:
             prices[role] = price
         elif any(cap is not None for cap in caps):
             raise BadInput(
                 f"A dollar cap cannot hold, because the price of {access.model.name} is unknown. "
                 "Give it with --price IN,OUT (dollars per million tokens), or use --max-calls."
             )
-    _require_room(settings, prices.get("solver"))
-    fixed = {"conditions": conditions, "prices": prices, "fallback_url": fallback_url}
-    found = {"grader_path": code.grader_path, "tool_paths": code.tool_paths, **paths}
-    if code.agent:
-        found["agent"] = code.agent.source
-    return ConditionsSet.model_validate({**dict(earlier or ()), **fixed, **found})
+    return prices
 
 
 def _require_room(settings: Settings, price: Price | None) -> None:
@@ -83,7 +111,7 @@ def _require_room(settings: Settings, price: Price | None) -> None:
 
 def check_ready(started: RunStarted, fixed: ConditionsSet, *, grading: bool = True) -> None:
     """Refuse a run that is sure to fail for want of a key, an extra or a sandbox."""
-    for access in _accesses(started, fixed).values():
+    for access in _accesses(started, fixed.conditions, fixed.fallback_url).values():
         access.check()
     if not grading:  # A bundle may never run code, and is told if it tries without a sandbox.
         return
@@ -116,8 +144,9 @@ async def open_world(
                 cache = ReplyCache()
                 stack.callback(cache.close)
             if started.agent and code.agent:
-                width, proven = fixed.conditions.concurrency, _past_first_episodes(recorder)
-                agent = await code.agent.open(started.agent, settings.model, width, stack, proven)
+                log = recorder.log if isinstance(recorder, Journal) else None
+                width = fixed.conditions.concurrency
+                agent = await code.agent.open(started.agent, settings.model, width, stack, log)
         grader = make_grader(started.suite.grader, code.grader)
         stack.callback(grader.close)
         effects = RecordedEffects(recorder, settings, sender, cache)
@@ -139,16 +168,11 @@ async def open_world(
         yield world, effects
 
 
-def _past_first_episodes(recorder: Recorder) -> bool:
-    """Whether an episode has called the model, or else nothing is being scored."""
-    called = any(heading.phase in ("search", "test") for heading in recorder.spend.accounts)
-    return called or recorder.spend.inherited > 0 or not isinstance(recorder, Journal)
-
-
-def _accesses(started: RunStarted, fixed: ConditionsSet) -> dict[Role, Access]:
-    model_for = started.settings.model_for
+def _accesses(
+    started: RunStarted, conditions: Conditions, fallback_url: str | None
+) -> dict[Role, Access]:
     return {
-        role: find_access(role, model_for(role), fixed.conditions, fixed.fallback_url)
+        role: find_access(role, started.settings.model_for(role), conditions, fallback_url)
         for role in roles_in_use(started)
     }
 
@@ -156,20 +180,33 @@ def _accesses(started: RunStarted, fixed: ConditionsSet) -> dict[Role, Access]:
 def _lines(
     started: RunStarted, fixed: ConditionsSet, quirks: dict[str, set[str]], stack: AsyncExitStack
 ) -> dict[Role, Line]:
-    lines: dict[Role, Line] = {}
-    accesses = _accesses(started, fixed)
+    """Roles that reach one model in one way share a connection."""
+    conditions, lines = fixed.conditions, dict[Role, Line]()
+    accesses = _accesses(started, conditions, fixed.fallback_url)
     for role, access in accesses.items():
         if twin := next((lines[other] for other in lines if accesses[other] == access), None):
             model, throttle = twin.model, twin.throttle
         else:
-            model, throttle = (
-                access.connect(fixed.conditions.timeout),
-                Throttle(fixed.conditions.concurrency),
-            )
-            model.quirks = quirks.setdefault(access.model.name, set())
+            model = _vetted(access).connect(conditions.timeout)
             stack.push_async_callback(model.close)
+            throttle, name = Throttle(conditions.concurrency), access.model.name
+            # The log holds quirks by the model's name, which two endpoints may share.
+            if all(a.url == access.url for a in accesses.values() if a.model.name == name):
+                model.quirks = quirks.setdefault(name, set())
         lines[role] = Line(access.model, model, throttle, fixed.prices.get(role))
     return lines
+
+
+def _vetted(access: Access) -> Access:
+    """No key goes to an address that only a log names."""
+    if access.url in (None, OPENAI_URL) or is_trusted(access.url):
+        return access
+    if access.key:
+        _log.warning(
+            f"The log names {access.url}, which you have not given on this machine, so it gets no "
+            "key. If you trust it, give it again with its flag or in OPENAI_BASE_URL."
+        )
+    return Access(access.model, access.url)
 
 
 def _allow_descriptors(connections: int) -> None:

@@ -4,7 +4,6 @@ An agent in a file is never loaded into this process, where its client would fin
 """
 
 import inspect
-import logging
 import os
 import re
 import shlex
@@ -13,6 +12,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,17 @@ from evolog import user_code
 from evolog.agents.external.sdks import SDKS
 from evolog.agents.worker import INSIDE_AGENT
 from evolog.agents.world import OwnAgent
+from evolog.api.agent_history import (
+    require_same_agent,
+    require_unedited,
+    scripts_hash,
+    working_prompt,
+)
+from evolog.api.trust import is_trusted, trust
 from evolog.errors import BadInput, describe
 from evolog.events.candidates import NAME_PATTERN, AgentSpec, Candidate, Design
 from evolog.events.lifecycle import AgentSource
+from evolog.log.reader import Log
 from evolog.tasks.graders import Grader
 from evolog.tasks.graders.harbor import HarborGrader
 from evolog.user_code import Function
@@ -33,8 +41,6 @@ AGENT_OPTIONS = ("agent", "agent_command", "agent_timeout", "base_solver", "base
 _PROGRAM = "async def solve(task):\n    return await agent(task.prompt, prompts)\n"
 _BASE_SOLVER_CALLS = 100
 _HOW = "Give it with --agent file.py:function or --agent-command, or as agent= in Python."
-
-_log = logging.getLogger("evolog")
 
 
 @dataclass(frozen=True)
@@ -57,8 +63,9 @@ class GivenAgent:
             raise SDKS[self.source.base_solver].needs_containers()
 
     async def open(
-        self, spec: AgentSpec, model: str, concurrency: int, stack: AsyncExitStack, proven: bool
+        self, spec: AgentSpec, model: str, concurrency: int, stack: AsyncExitStack, log: Log | None
     ) -> OwnAgent:
+        """Without a log nothing is scored, so nothing is asked of the agent."""
         # Imported late, since aiohttp is slow to load and most runs have no agent.
         from evolog.agents import runners
         from evolog.agents.children import Children
@@ -71,6 +78,9 @@ class GivenAgent:
             sdk, [python] = SDKS[source.base_solver], source.command
             return await open_solver(sdk, python, model, spec.prompts, gateway, stack)
         launcher = runners.Launcher(gateway, stack.enter_context(Children()), source.folder)
+        if log:
+            require_same_agent(log, source)
+            launcher.before_start = partial(require_unedited, source)
         runner: runners.Runner
         if self.function:
             runner = runners.Threads(gateway, self.function)
@@ -79,7 +89,10 @@ class GivenAgent:
             runner = await stack.enter_async_context(workers)
         else:
             runner = runners.Command(launcher, source.command)
-        return OutsideAgent(runner, spec.prompts, source.timeout_s, concurrency, proven=proven).run
+        agent = OutsideAgent(runner, spec.prompts, source.timeout_s, concurrency)
+        if log:
+            agent.require_calls(working_prompt(log))
+        return agent.run
 
 
 def take_agent(options: dict[str, Any], earlier: AgentSource | None = None) -> GivenAgent | None:
@@ -97,10 +110,16 @@ def take_agent(options: dict[str, Any], earlier: AgentSource | None = None) -> G
     folder = str(Path.cwd())
     if agent is None and command is None and earlier:
         agent, command, folder = earlier.function, earlier.command or None, earlier.folder
+        if command and not is_trusted([folder, command]):
+            raise BadInput(
+                f"The log would have `{shlex.join(command)}` run in {folder}, which you have not "
+                "given on this machine. If you trust it, give it with --agent-command."
+            )
     elif agent is not None and command is not None:
         raise BadInput("Give either --agent or --agent-command.")
     elif command is not None:
         command = _words(command)
+        trust([folder, command])
     if agent is None and command is None:
         if timeout_s is not None:
             raise BadInput(f"--agent-timeout is for your own agent. {_HOW}")
@@ -109,10 +128,8 @@ def take_agent(options: dict[str, Any], earlier: AgentSource | None = None) -> G
         raise BadInput('Loading the agent ran evolog. Put that under `if __name__ == "__main__":`.')
 
     in_process = callable(agent) and "gateway" in inspect.signature(agent).parameters
-    function = None if agent is None or in_process else _reference(agent)
     fields = {
-        "function": function,
-        "source_hash": user_code.source_hash(function or agent) if agent else None,
+        "function": None if agent is None or in_process else _reference(agent),
         "command": command,
         "folder": folder,
         "timeout_s": earlier.timeout_s if earlier and timeout_s is None else timeout_s,
@@ -121,9 +138,8 @@ def take_agent(options: dict[str, Any], earlier: AgentSource | None = None) -> G
         source = AgentSource.model_validate({k: v for k, v in fields.items() if v is not None})
     except ValidationError as error:
         raise BadInput(f"Check --agent-timeout: {describe(error)}.") from None
-    if earlier and (earlier.source_hash, earlier.command) != (source.source_hash, source.command):
-        _log.warning("The agent has changed. The episodes that are recorded stand as they are.")
-    return GivenAgent(source, agent if in_process else None)
+    hashed = {"source_hash": user_code.source_hash(agent) if in_process else scripts_hash(source)}
+    return GivenAgent(source.model_copy(update=hashed), agent if in_process else None)
 
 
 def require_agent(spec: AgentSpec | None, given: GivenAgent | None) -> None:

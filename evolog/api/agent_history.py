@@ -1,0 +1,70 @@
+"""The user's agent against a run's record. The scores of one run all come from one agent."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from evolog.canonical import digest
+from evolog.errors import BadInput, Paused
+from evolog.events.effects import EpisodeFinished
+from evolog.events.lifecycle import AgentSource, ConditionsSet
+from evolog.log.reader import Log
+from evolog.projections.setup import Setup
+
+# A command's other files may be ones that it writes.
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh")
+
+
+def scripts_hash(source: AgentSource) -> str | None:
+    """Of the agent's file, or of the scripts that its command names."""
+    text = "".join(path.read_bytes().hex() for path in _scripts(source))
+    return digest(text) if text else None
+
+
+def require_same_agent(log: Log, source: AgentSource) -> None:
+    """It may have moved, and may change freely until it has been scored."""
+    current = scored = None
+    for event in log.events(ConditionsSet, EpisodeFinished):
+        if isinstance(event, ConditionsSet):
+            current = event.agent
+        elif isinstance(event, EpisodeFinished) and "agent" in (event.abilities or ()):
+            scored = current
+    if scored is None:
+        return
+    hashes = {scored.source_hash, source.source_hash} - {None}
+    if len(hashes) > 1 or _names(scored) != _names(source):
+        was = scored.function or shlex.join(scored.command) or "a function given in Python"
+        calls = Setup.of(log).settings.task_calls + 1
+        raise BadInput(
+            f"The agent has changed since it was scored as {was}. Restore it, or resume "
+            f"`evolog fork {log.path.parent} --out NEW --task-calls {calls}`, which measures the "
+            "candidates again and reuses the replies that match."
+        )
+
+
+def require_unedited(source: AgentSource) -> None:
+    if scripts_hash(source) != source.source_hash:
+        files = " or ".join(map(str, _scripts(source))) or "The agent's file"
+        raise Paused("agent", f"{files} has changed during the run. Restore it.")
+
+
+def working_prompt(log: Log) -> str | None:
+    """A task on which the agent has called the model."""
+    for episode in log.events(EpisodeFinished):
+        if episode.calls and "agent" in (episode.abilities or ()):
+            return Setup.of(log).tasks[episode.task_id].prompt
+    return None
+
+
+def _scripts(source: AgentSource) -> Iterator[Path]:
+    names = [word for word in source.command if word.endswith(_SCRIPTS)]
+    for name in [source.function.rpartition(":")[0]] if source.function else names:
+        if os.path.isfile(path := Path(source.folder, name)):  # noqa: PTH113, as it never raises
+            yield path
+
+
+def _names(source: AgentSource) -> list[str]:
+    """What picks the agent out, wherever its files are."""
+    function = (source.function or "").rpartition(":")[2]
+    return [function, *(Path(word).name for word in source.command)]
