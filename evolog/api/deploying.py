@@ -4,6 +4,7 @@ A bundle is only data. Its programs run confined, and the endpoint, the key, any
 any agent come from whoever loads it.
 """
 
+import asyncio
 import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -26,14 +27,20 @@ from evolog.api.run import PathLike
 from evolog.api.starts import read_bundle
 from evolog.api.vetting import bundle_settings, deployed_suite
 from evolog.canonical import well_formed
+from evolog.engine.budget import Budget
 from evolog.engine.continual import remember
 from evolog.engine.journal import Recorder
 from evolog.errors import BadInput, EvologError, Paused
+from evolog.events import Event
 from evolog.events.candidates import Bundle
+from evolog.events.effects import CallAnswered, CallFailed, CallStarted
 from evolog.events.lifecycle import LOGIC_VERSION, RunStarted
 from evolog.events.tasks import Task
 from evolog.methods import EVALUATE
+from evolog.projections.spend import Spend
 from evolog.sandbox.monty import ProgramFailed
+
+_WATCH_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ class Agent:
             agent=bundle.agent,
         )
         self._fixed = fix_conditions(self._started, options.conditions(settings), self._code)
-        self._recorder = Recorder()  # Kept between questions, so that a cap covers them all.
+        self._spend = Spend()  # Kept between questions, so that a cap covers them all.
         self._quirks: dict[str, set[str]] = {}
 
     def __call__(self, question: str) -> str:
@@ -108,12 +115,42 @@ class Agent:
     async def connected(self) -> AsyncIterator["Connection"]:
         """Keep the model and the sandboxes open, to answer many questions, also at once."""
         check_ready(self._started, self._fixed, grading=False)
-        opened = open_world(self._started, self._recorder, self._code, self._fixed, self._quirks)
+        share = _Share(self._spend)
+        opened = open_world(self._started, share, self._code, self._fixed, self._quirks)
         async with opened as (world, effects):
+            assert effects.sender
+            watching = asyncio.create_task(_watch(effects.sender.budget))
             try:
                 yield Connection(self.bundle, world)
             finally:
+                watching.cancel()
                 await effects.wind_down(Paused("closed", "The connection is closed."), wait=False)
+                share.give_up()
+
+
+class _Share(Recorder):
+    """One connection's part in the spend of an agent, which others may be using too."""
+
+    def __init__(self, spend: Spend) -> None:
+        self.spend = spend
+        self._in_flight: set[str] = set()
+
+    def record(self, event: Event) -> None:
+        super().record(event)
+        if isinstance(event, CallStarted | CallAnswered | CallFailed):
+            self._in_flight ^= {event.key}
+
+    def give_up(self) -> None:
+        """Its calls in flight stay charged, and nothing waits for them any more."""
+        for key in list(self._in_flight):
+            self.record(CallFailed(key=key, error="abandoned", maybe_billed=True))
+
+
+async def _watch(budget: Budget) -> None:
+    """The calls of other connections, perhaps on other threads, make room unannounced."""
+    while True:
+        await asyncio.sleep(_WATCH_S)
+        budget.settled()
 
 
 @dataclass(frozen=True)
