@@ -502,14 +502,18 @@ def test_functions_of_one_file_share_its_globals(measure, tmp_path):
     assert measure(count=1, start=start, **given).summary().best.validation == 11
 
 
-def test_a_route_that_the_gateway_lacks_pauses_the_run(measure):
+@pytest.mark.parametrize("lacking", ["POST /v1/embeddings", "input_file"])
+def test_what_the_gateway_lacks_pauses_the_run(measure, lacking):
     def agent(question, gateway):
         simple(question, gateway)
         with openai.OpenAI(**gateway) as client:
+            if lacking == "input_file":
+                content = [{"type": "input_file", "file_id": "mine"}]
+                client.responses.create(model="mine", input=[{"role": "user", "content": content}])
             client.embeddings.create(model="mine", input=question)
 
     run = measure(agent=agent)
-    assert "POST /v1/embeddings" in events(run.folder, "run_paused")[0]["message"]
+    assert lacking in events(run.folder, "run_paused")[0]["message"]
     assert outcomes(run) == []
 
 

@@ -11,6 +11,7 @@ from aiohttp import web
 
 import evolog
 from evolog.events.candidates import Bundle
+from evolog.models import local, throttle
 from tests.support import sums
 from tests.support.endpoint import completion, error
 from tests.support.runs import cli, events
@@ -34,8 +35,9 @@ def raw(body, status=200, content_type="application/json"):
 
 
 @pytest.fixture
-def infer(serve):
+def infer(serve, monkeypatch):
     """Asks one question through a bundle that makes one call. `infer.calls` are what was sent."""
+    monkeypatch.setattr(throttle, "_LONGEST_BACKOFF_S", 0.01)
 
     def run(script, arguments="", path="/v1", **options):
         endpoint = serve(script)
@@ -359,6 +361,29 @@ def test_azures_classic_route(infer, monkeypatch):
 def test_a_base_url_may_end_in_a_slash(infer, path):
     infer(lambda _: "5", path=path)
     assert infer.calls[0].request.path == f"{path}chat/completions"
+
+
+def test_an_embedded_model_that_panics_pauses(infer, monkeypatch):
+    pytest.importorskip("mistralrs")
+
+    class Panic(BaseException):
+        pass
+
+    class Runner:
+        def send_chat_completion_request(self, _):
+            yield "A first chunk."
+            raise Panic("index out of bounds")
+
+    monkeypatch.setattr(local, "_load", lambda _: Runner())
+    with pytest.raises(evolog.Paused, match="index out of bounds"):
+        infer(None, model="local:mine")
+
+
+def test_an_env_file_in_another_encoding_is_bad_input(infer, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".env").write_text(f"OPENAI_API_KEY={KEY}", "utf-16")
+    with pytest.raises(evolog.BadInput, match="UTF-8"):
+        infer(None)
 
 
 def test_a_lone_surrogate_is_recorded(search):

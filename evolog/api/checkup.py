@@ -9,7 +9,7 @@ from typing import Literal
 from evolog.api.blocking import blocking
 from evolog.errors import EvologError
 from evolog.events.settings import Conditions, ModelSettings
-from evolog.models import formats
+from evolog.models import dialect, formats
 from evolog.models.access import OPENAI_URL, Access, find_access
 from evolog.models.chat import Fault, Model, Reply, Request, conversation
 from evolog.sandbox.backends import open_confinement, require_backend
@@ -83,19 +83,8 @@ async def _model(access: Access) -> list[Check]:
     if reply.problem not in (None, "cut_off"):
         detail = f"The reply was unusable ({reply.problem.replace('_', ' ')}). {reply.text}"
         return [Check("model", "failed", detail.strip(), "Check the server, or try another model.")]
-    field = "max_completion_tokens" if "max_completion_tokens" in model.quirks else "max_tokens"
-    return [
-        Check("model", "ok", f"{access.model.name} answers"),
-        Check("token cap", "ok", field)
-        if reply.usage is None or reply.usage.output_tokens <= _MAX_TOKENS
-        else Check(
-            "token cap",
-            "failed",
-            f"{field} was {_MAX_TOKENS}, and the reply had {reply.usage.output_tokens} tokens.",
-            "A dollar cap cannot hold here. Use --max-calls, or another endpoint.",
-        ),
-        _json_mode(model, reply),
-    ]
+    answers = Check("model", "ok", f"{access.model.name} answers")
+    return [answers, _token_cap(model, reply), _json_mode(model, reply)]
 
 
 async def _probe(model: Model) -> Reply:
@@ -109,8 +98,17 @@ async def _probe(model: Model) -> Reply:
             model.quirks.add(fault.quirk)
 
 
+def _token_cap(model: Model, reply: Reply) -> Check:
+    field = dialect.cap_field(model.quirks)
+    if reply.usage and reply.usage.output_tokens > _MAX_TOKENS:
+        detail = f"{field} was {_MAX_TOKENS}, and the reply had {reply.usage.output_tokens} tokens."
+        step = "A dollar cap cannot hold here. Use --max-calls, or another endpoint."
+        return Check("token cap", "failed", detail, step)
+    return Check("token cap", "ok", field)
+
+
 def _json_mode(model: Model, reply: Reply) -> Check:
-    mode = next((m for m in ("json_schema", "json_object") if f"no_{m}" not in model.quirks), None)
+    mode = dialect.json_mode(model.quirks)
     if reply.problem or formats.read_reply(_PROBE, reply.text) is None:
         step = "If a run's replies come out malformed, try a stronger model."
         return Check("JSON mode", "note", "The reply was not the JSON that was asked for.", step)
@@ -151,8 +149,9 @@ def _extras() -> Iterator[Check]:
             package, extra = found.groups()
             installed = any(metadata.distributions(name=package))
             lacking.setdefault(extra, []).extend([] if installed else [package])
-    lacking.pop("dev", None)
     for extra, packages in lacking.items():
+        if extra in ("dev", "bench"):  # No run uses these.
+            continue
         if packages:
             step = f'If you need it, run in the evolog folder: pip install ".[{extra}]"'
             yield Check(f"extra {extra}", "note", f"It lacks {', '.join(packages)}.", step)

@@ -17,22 +17,29 @@ _DISPENSABLE = "reasoning_effort|verbosity|top_p|seed|store|(?:frequency|presenc
 
 
 def request_body(request: Request, model: ModelSettings, quirks: set[str]) -> dict[str, Any]:
-    cap_field = "max_completion_tokens" if "max_completion_tokens" in quirks else "max_tokens"
-    body = {
+    body: dict[str, Any] = {
         **{name: value for name, value in request.extra.items() if f"no_{name}" not in quirks},
         **model.options,
         "model": model.name,
         "messages": request.messages,
-        cap_field: token_cap(request, model),
+        cap_field(quirks): token_cap(request, model),
     }
     if request.temperature is not None and "no_temperature" not in quirks:
         body["temperature"] = request.temperature
-    if request.schema and "no_json_schema" not in quirks:
-        schema = {"name": "reply", "strict": True, "schema": request.schema}
-        body["response_format"] = {"type": "json_schema", "json_schema": schema}
-    elif request.schema and "no_json_object" not in quirks:
-        body["response_format"] = {"type": "json_object"}
+    if request.schema and (mode := json_mode(quirks)):
+        body["response_format"] = {"type": mode}
+        if mode == "json_schema":
+            schema = {"name": "reply", "strict": True, "schema": request.schema}
+            body["response_format"][mode] = schema
     return body
+
+
+def cap_field(quirks: set[str]) -> str:
+    return "max_completion_tokens" if "max_completion_tokens" in quirks else "max_tokens"
+
+
+def json_mode(quirks: set[str]) -> str | None:
+    return next((m for m in ("json_schema", "json_object") if f"no_{m}" not in quirks), None)
 
 
 def token_cap(request: Request, model: ModelSettings) -> int:

@@ -102,10 +102,10 @@ class LocalModel:
             self._runner = self._runner or _load(self._model.name.removeprefix(LOCAL_PREFIX))
             # Streams opened together are decoded together, about twice as fast as in turn.
             streams = {k: self._open(r) for k, r in asked.items() if k not in self._replies}
-        except Exception as error:
+            results = self._replies | {key: _collect(stream) for key, stream in streams.items()}
+        except BaseException as error:  # A panic in Rust is no Exception.
             fault = Fault("refused", f"{self._model.name} cannot be run: {error}")
             return [fault] * len(requests)
-        results = self._replies | {key: _collect(stream) for key, stream in streams.items()}
         kept = {
             k: reply
             for k, reply in results.items()

@@ -121,12 +121,15 @@ def _content(parts: str | list[Json]) -> str | list[Json]:
         return parts
     if all("text" in part for part in parts):
         return "".join(part["text"] for part in parts)
-    return [
-        {"type": "text", "text": part["text"]}
-        if "text" in part
-        else {"type": "image_url", "image_url": {"url": part["image_url"]}}
-        for part in parts
-    ]
+    return list(map(_part, parts))
+
+
+def _part(part: Json) -> Json:
+    if "text" in part:
+        return {"type": "text", "text": part["text"]}
+    if not part.get("image_url"):
+        raise NotOffered(f"content of type {part['type']}")
+    return {"type": "image_url", "image_url": {"url": part["image_url"]}}
 
 
 def _function(tool: Json) -> Json:
