@@ -9,7 +9,7 @@ from typing import Any
 from evolog.agents.examples import Examples
 from evolog.agents.world import World
 from evolog.api.host_code import HostCode
-from evolog.api.trust import is_trusted, trust
+from evolog.api.trust import is_trusted, trust_addresses
 from evolog.engine.effects import RecordedEffects
 from evolog.engine.journal import Journal, Recorder
 from evolog.engine.reply_cache import ReplyCache
@@ -61,18 +61,6 @@ def fix_conditions(
     if code.agent:
         found["agent"] = code.agent.source
     return ConditionsSet.model_validate({**dict(earlier or ()), **fixed, **found})
-
-
-def trust_addresses(options: Mapping[str, Any]) -> None:
-    """Take those among the user's own options, and the environment's, as theirs from now on."""
-    for name in ("base_url", "proposer_base_url", "judge_base_url"):
-        if options.get(name):
-            trust(checked_url(options[name]))
-    if options.get("scheduler"):
-        trust(options["scheduler"])
-    if url := setting("OPENAI_BASE_URL"):
-        with suppress(BadInput):  # It need not be usable where --base-url replaces it.
-            trust(checked_url(url))
 
 
 def _prices(
