@@ -28,7 +28,6 @@ from evolog.api.own_agent import AGENT_OPTIONS, require_agent, take_agent
 from evolog.api.planning import Plan, plan_search
 from evolog.api.repairing import require_same_grades
 from evolog.api.run import PathLike, Run
-from evolog.api.sources import file_hash
 from evolog.api.starts import Start
 from evolog.errors import BadInput
 from evolog.events import Event
@@ -45,6 +44,7 @@ from evolog.projections.setup import Setup
 from evolog.projections.summary import Summary
 from evolog.report.artifacts import write_artifacts
 from evolog.sandbox.monty import Interpreter
+from evolog.tasks.data import file_hash
 from evolog.tasks.files import Source
 
 _log = logging.getLogger("evolog")

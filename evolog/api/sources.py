@@ -1,7 +1,6 @@
 """From what the user names as tasks to one checked list of them, with its grader."""
 
 import difflib
-import hashlib
 import logging
 import os
 from collections import Counter
@@ -12,8 +11,9 @@ from pathlib import Path
 from evolog.api.options import Options
 from evolog.errors import BadInput
 from evolog.events.tasks import GraderSpec, Split, Suite, Task
+from evolog.tasks.data import file_hash
 from evolog.tasks.files import Columns, Source, read_records, suggest_grader, to_tasks
-from evolog.tasks.files.columns import listed
+from evolog.tasks.files.columns import column_key, listed
 from evolog.tasks.graders import Grader
 from evolog.tasks.graders.text import labels_of
 from evolog.tasks.splits import limited
@@ -159,28 +159,23 @@ def seen_among(tasks: Sequence[Task], seen: Collection[str]) -> list[Task]:
     return [task for task in tasks if not marks.isdisjoint(task.fingerprints)] if marks else []
 
 
-def file_hash(path: str) -> str:
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _load_records(source: Source, options: Options, answers: bool) -> Loaded:
     files = {}
     if isinstance(source, str | os.PathLike):
-        if not Path(source).exists():
-            nearby = [*suite_names(), *map(str, Path(source).parent.glob("*.*"))]
-            for close in difflib.get_close_matches(str(source), nearby, 1, 0.7):
+        path = Path(source).expanduser()
+        if not path.exists():
+            nearby = [*suite_names(), *map(str, path.parent.glob("*.*"))]
+            for close in difflib.get_close_matches(str(path), nearby, 1, 0.7):
                 raise BadInput(f"{source} is neither a file nor a suite. Did you mean {close}?")
             raise BadInput(
                 f"{source} is neither a file nor one of the suites: {', '.join(suite_names())}."
             )
-        if Path(source).is_file():
-            files = {str(Path(source).resolve()): file_hash(os.fspath(source))}
+        if path.is_file():
+            files = {str(path.resolve()): file_hash(path)}
     columns = options.pick(Columns)
     records = read_records(source, columns)
-    rows = [row for _, row in records.rows]
-    if rows and "description" in rows[0] and "task_id" in rows[0] and "answer" not in rows[0]:
-        return Loaded(*read_scripted(rows, "tasks"), files=files)
+    if _holds_scripts(records.rows[0][1], columns):
+        return Loaded(*read_scripted([row for _, row in records.rows], "tasks"), files=files)
     tasks = to_tasks(records, columns, answers_required=answers)
     numbers = (number for number, _ in records.rows)
     places = {t.id: f"row {n} of {records.name}" for n, t in zip(numbers, tasks, strict=True)}
@@ -188,3 +183,10 @@ def _load_records(source: Source, options: Options, answers: bool) -> Loaded:
     return Loaded(
         Suite(name="tasks", grader=GraderSpec(name=suggest_grader(tasks))), tasks, places, files
     )
+
+
+def _holds_scripts(names: Collection[str], columns: Columns) -> bool:
+    """Questions too may have a task_id and a description, beside a prompt or chosen as one."""
+    chosen = columns.prompt_column or columns.template
+    is_question = chosen or "answer" in names or columns.prompt_keys() & {*map(column_key, names)}
+    return "task_id" in names and "description" in names and not is_question

@@ -86,6 +86,14 @@ def read_file(path: Path) -> bytes:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def file_hash(path: str | Path) -> str:
+    try:
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+
+
 def read_pinned(pin: Pin, path: Path) -> bytes:
     content = read_file(path)
     if not pin.matches(content):

@@ -27,12 +27,15 @@ def split_sizes(count: int, train_frac: float, test_frac: float) -> tuple[int, i
 
 def related_groups(tasks: Sequence[Task]) -> list[list[Task]]:
     """The tasks in sets that share a prompt or a group, directly or through each other."""
-    sets: nx.utils.UnionFind[object] = nx.utils.UnionFind()
-    for task in tasks:
-        sets.union(("task", task.id), *task.fingerprints)
+    marks = [task.fingerprints or [f"task {task.id}"] for task in tasks]
+    sets: nx.utils.UnionFind[str] = nx.utils.UnionFind()
+    for linked in marks:
+        if len(linked) > 1:
+            sets.union(*linked)
+    roots = {mark: sets[mark] for mark in sets}
     groups = defaultdict(list)
-    for task in tasks:
-        groups[sets[("task", task.id)]].append(task)
+    for task, (mark, *_) in zip(tasks, marks, strict=True):
+        groups[roots.get(mark, mark)].append(task)
     return list(groups.values())
 
 

@@ -15,6 +15,7 @@ from evolog.canonical import canonical_json
 from evolog.errors import BadInput
 from evolog.events.tasks import Task
 from evolog.tasks.files import Columns, read_records, suggest_grader, to_tasks
+from tests.support.runs import cli
 
 
 def load(source, answers_required=True, **options):
@@ -75,6 +76,7 @@ def test_a_template_substitutes_columns_once():
         (with_answers("a", "b", id=1), {}, "id '1' is in rows 1, 2"),
         (with_answers(1, 2, choices=["x", "y", "z"]), {}, "from 0 or from 1"),
         (with_answers("x", "w", choices=["x", "y"]), {}, "none of the options in row 2"),
+        (with_answers("A", "B", "?", A="x", B="y"), {}, "none of the options in row 3"),
         (with_answers("a", image=object()), {}, "Row 1, column 'image', holds a object"),
         (["text"], {}, "Row 1 is not an object"),
         ({"train": []}, {}, "one split"),
@@ -92,12 +94,34 @@ def test_answers_may_be_left_out_on_request():
 
 
 @pytest.mark.parametrize("answers", [("a", "C"), ("Red", "blue"), (0, 2), (1, 3)])
-@pytest.mark.parametrize("options", [["red", "green", "blue"], '["red", "green", "blue"]'])
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["red", "green", "blue"],
+        '["red", "green", "blue"]',
+        "['red', 'green', 'blue']",
+        {"C": "blue", "A": "red", "B": "green"},
+        {"label": ["A", "B", "C"], "text": ["red", "green", "blue"]},
+    ],
+)
 def test_options_are_lettered(answers, options):
     tasks = load(with_answers(*answers, options=options))
     assert tasks[0].prompt == "p0\n\nA. red\nB. green\nC. blue"
     assert [task.answer for task in tasks] == ["A", "C"]
     assert suggest_grader(tasks) == "choice"
+
+
+@pytest.mark.parametrize("prefix", ["", "Option ", "choice_"])
+def test_options_may_have_a_column_each(prefix):
+    cells = {f"{prefix}A": "red", f"{prefix}B": 2, f"{prefix}C": ""}
+    tasks = load(with_answers("b", "A", **cells))
+    assert (tasks[0].prompt, tasks[0].answer) == ("p0\n\nA. red\nB. 2", "B")
+    assert suggest_grader(tasks) == "choice"
+
+
+def test_columns_a_and_b_stay_hidden_unless_they_are_missing_options():
+    assert load(with_answers(3, a=1, b=2))[0].prompt == "p0"
+    assert load(with_answers("A", a=1, b=2, prompt="A) 1 or B) 2"))[0].prompt == "A) 1 or B) 2"
 
 
 def test_a_template_may_place_the_options():
@@ -120,6 +144,8 @@ def test_ids_do_not_depend_on_order():
         (with_answers(1, 2, "n/a", 4), "not in row 3"),
         (with_answers("12,5", "1,250"), "in row 2 a comma is read as thousands"),
         (with_answers("a", "#REF!"), "error in row 2"),
+        (with_answers(["NYC", "New York"], "Rome"), "all the answers that are listed in row 1"),
+        (with_answers("0", choices="['x' 'y']"), "will not see 'choices'"),
         (with_answers("a", context="c"), "will not see 'context'"),
     ],
 )
@@ -184,6 +210,9 @@ def test_every_task_can_be_written(value, text):
     [
         (["18", "-0.25", "1,234.5", "3/4", "1234,5", "1.234,5", "1\u00a0234,5"], "number"),
         (["Two and two.\n#### 4"], "number"),
+        (["9", r"\frac{1}{2}", "(1, 2)"], "math"),
+        (["Add them. " * 20 + r"So $\boxed{4}$."], "math"),
+        (["assert add(1, 2) == 3"], "python"),
         (["007", "12"], "exact"),
         (["1.10", "1.1"], "exact"),
         (["1.10", "2.25"], "number"),
@@ -198,12 +227,25 @@ def test_the_suggested_grader(answers, grader):
     assert suggest_grader(load(with_answers(*answers))) == grader
 
 
+def test_questions_with_a_task_id_and_a_description_are_not_scripts(serve, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "t.csv").write_text("task_id,description,label\n1,No ink,printer\n2,Slow,network")
+    options = {"model": "m", "base_url": serve().url, "prompt_column": "description"}
+    assert "with the grader exact" in cli("search", "~/t.csv", "--dry-run", **options).output
+
+
 def test_the_demo_set_is_balanced():
     tasks = load(files("evolog") / "demo" / "messages.jsonl")
     teams = ["billing", "delivery", "repairs", "returns", "account"]
     assert Counter(task.answer for task in tasks) == dict.fromkeys(teams, 30)
     assert len({task.prompt for task in tasks}) == 150
     assert suggest_grader(tasks) == "labels"
+
+
+@pytest.mark.parametrize("name", ["math/test.jsonl", "aflow/math_test.jsonl"])
+def test_public_mathematics_needs_no_options(data, name, caplog):
+    assert suggest_grader(load(data / name)) == "math"
+    assert not caplog.records
 
 
 @pytest.mark.parametrize(

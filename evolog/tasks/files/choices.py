@@ -1,13 +1,48 @@
 """Multiple choice: options get letters, and each answer becomes its option's letter."""
 
-from collections.abc import Sequence
+import ast
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import takewhile
 from string import ascii_uppercase as LETTERS
 
+from pydantic import JsonValue
+
 from evolog.errors import BadInput
-from evolog.tasks.files.columns import rows_named
+from evolog.tasks.files.columns import column_key, rows_named
+from evolog.tasks.files.values import as_text, plain
 
 Question = tuple[int, list[str], str]
 """A row's number, its options and its answer."""
+
+
+def options_in(cell: JsonValue) -> list[str] | None:
+    """The options of a list, an object by letter or one of `label` and `text`; else None."""
+    match cell:
+        case list(texts) | {"label": list(), "text": list(texts)}:
+            return list(map(as_text, texts))
+        case dict() if sorted(map(str.upper, cell)) == list(LETTERS[: len(cell)]):
+            return [as_text(cell[letter]) for letter in sorted(cell, key=str.upper)]
+        case str() if cell.startswith("["):  # pandas saves a list as Python spells it.
+            unreadable = suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
+            with unreadable, warnings.catch_warnings(action="ignore"):
+                # NumPy leaves out the commas, and Python would take that for one long option.
+                if len(spelled := ast.literal_eval(cell)) > 1:
+                    return options_in(plain(spelled))
+    return None
+
+
+def options_across(cells: Mapping[str, JsonValue]) -> list[str]:
+    """The options that have a column each: A, B and so on, or option_a or choice_a."""
+    by_letter = {
+        column_key(name).removeprefix("option").removeprefix("choice").upper(): cell
+        for name, cell in cells.items()
+    }
+    options = [as_text(by_letter[letter]) for letter in takewhile(by_letter.__contains__, LETTERS)]
+    while options and not options[-1]:
+        options.pop()
+    return options
 
 
 def lettered(number: int, options: Sequence[str]) -> str:

@@ -12,7 +12,7 @@ from evolog.events.base import Frozen
 # A part's own name, which comes first, wins over the others.
 USUAL_NAMES = {
     "prompt": "prompt question input text query problem instruction message sentence utterance",
-    "answer": "answer answers target label labels labeltext category class intent output "
+    "answer": "answer answers answerkey target label labels labeltext category class intent output "
     "expected expectedoutput expectedanswer correctanswer groundtruth solution response completion",
     "id": "id taskid",
     "group": "group",

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from evolog.canonical import digest, normalise
 from evolog.errors import BadInput
 from evolog.events.tasks import Task
-from evolog.tasks.files.choices import answer_letters
+from evolog.tasks.files.choices import answer_letters, lettered, options_across
 from evolog.tasks.files.columns import (
     Columns,
     column_key,
@@ -20,12 +20,13 @@ from evolog.tasks.files.columns import (
 )
 from evolog.tasks.files.layout import Draft, Layout
 from evolog.tasks.files.records import Records, blaming
-from evolog.tasks.files.suggest import QUANTITY
+from evolog.tasks.files.suggest import QUANTITY, are_labels, are_mathematics, names_an_option
+from evolog.tasks.graders.text import lone_letter
 
 logger = logging.getLogger("evolog")
 
 # A task can seldom be solved without such a column, so hiding one deserves a word.
-_LIKELY_NEEDED = {"context", "passage", "input", "choices", "options"}
+_LIKELY_NEEDED = re.compile(r"context|passage|input|(?:choice|option)(?:s|\d)")
 _DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d\d?")
 _UNCLEAR_MARK = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _SPREADSHEET_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
@@ -52,12 +53,17 @@ def to_tasks(records: Records, columns: Columns, *, answers_required: bool = Tru
         _refuse_empty("prompt", [draft.number for draft in drafts if not draft.prompt])
         if answers_required:
             _refuse_empty("answer", [draft.number for draft in drafts if not draft.answer])
+        _offer_option_columns(drafts)
         _letter_answers(drafts)
         if "id" in layout.parts:
             _check_ids(drafts)
         else:
             _derive_ids(drafts)
-    checks = (_conflicts, _strays, _unclear_marks, _hidden_context)
+    checks = [_conflicts, _hidden_context]
+    if not are_mathematics([draft.answer for draft in drafts]):
+        checks += [_strays, _unclear_marks]
+    if answers_required:  # Otherwise a judge or the user's own grader reads them.
+        checks.append(_alternatives)
     for doubt in filter(None, [check(drafts) for check in checks]):
         logger.warning("%s: %s", records.name, doubt)
     return [draft.task() for draft in drafts]
@@ -68,6 +74,16 @@ def _refuse_empty(part: str, numbers: Sequence[int]) -> None:
         raise BadInput(
             f"The {part} is empty in {rows_named(numbers)}. Fill it in or delete the row."
         )
+
+
+def _offer_option_columns(drafts: Sequence[Draft]) -> None:
+    """Show the columns A, B and so on, if the answers are letters that the prompts do not offer."""
+    if drafts[0].options or len(options_across(drafts[0].reference)) < 2:
+        return
+    blind = [d for d in drafts if lone_letter(d.answer) and not names_an_option(d.answer, d.prompt)]
+    for draft in drafts if len(blind) > len(drafts) / 2 else ():
+        draft.options = options_across(draft.reference)
+        draft.prompt += f"\n\n{lettered(draft.number, draft.options)}"
 
 
 def _letter_answers(drafts: Sequence[Draft]) -> None:
@@ -130,8 +146,20 @@ def _unclear_marks(drafts: Sequence[Draft]) -> str | None:
     return None
 
 
+def _alternatives(drafts: Sequence[Draft]) -> str | None:
+    """A list may hold all that must be said, as labels do, or several ways to say one thing."""
+    lists = [draft.number for draft in drafts if draft.lists_answers and not draft.options]
+    answers = [draft.answer for draft in drafts]
+    if not lists or are_labels(answers) or answers[0].startswith("assert "):
+        return None
+    return (
+        f"A reply must give all the answers that are listed in {rows_named(lists)}. "
+        'If any one will do, write them as in "NYC|New York" and use --grader drop.'
+    )
+
+
 def _hidden_context(drafts: Sequence[Draft]) -> str | None:
-    needed = quoted(name for name in drafts[0].reference if column_key(name) in _LIKELY_NEEDED)
+    needed = quoted(n for n in drafts[0].reference if _LIKELY_NEEDED.fullmatch(column_key(n)))
     return needed and f"Programs will not see {needed}. If they should, use --template."
 
 

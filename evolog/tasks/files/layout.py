@@ -8,7 +8,7 @@ from pydantic import JsonValue
 from evolog.canonical import well_formed
 from evolog.errors import BadInput
 from evolog.events.tasks import Task
-from evolog.tasks.files.choices import lettered
+from evolog.tasks.files.choices import lettered, options_in
 from evolog.tasks.files.columns import (
     PLACEHOLDER,
     USUAL_NAMES,
@@ -32,6 +32,7 @@ class Draft:
     prompt: str
     options: list[str]
     answer: str
+    lists_answers: bool
     group: str
     metadata: dict[str, JsonValue]
     reference: dict[str, JsonValue]
@@ -93,11 +94,10 @@ class Layout:
         choices, metadata = _nested(part.get("choices")), _nested(part.get("metadata"))
         # Either is an ordinary column when it holds something else.
         unused = []
-        if not isinstance(choices, list) and not is_blank(choices):
+        if (options := options_in(choices)) is None and not is_blank(choices):
             unused.append(self.parts["choices"])
         if not isinstance(metadata, dict) and not is_blank(metadata):
             unused.append(self.parts["metadata"])
-        options = list(map(as_text, choices)) if isinstance(choices, list) else []
         answer = part.get("answer")
         answers = answer if isinstance(answer, list) else [answer]
         used = {*self.parts.values(), *self.placeholders.values()}.difference(unused)
@@ -105,8 +105,9 @@ class Layout:
             number=number,
             id=as_text(part.get("id")),
             prompt=self._prompt(cells, lettered(number, options) if options else ""),
-            options=options,
+            options=options or [],
             answer="; ".join(filter(None, map(as_text, answers))),
+            lists_answers=len(answers) > 1,
             group=as_text(part.get("group")),
             metadata=_as_object(metadata.items()) if isinstance(metadata, dict) else {},
             reference=_as_object(item for item in cells.items() if item[0] not in used),

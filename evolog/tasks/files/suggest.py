@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from evolog.canonical import normalise
 from evolog.events.tasks import Task
+from evolog.tasks.graders.answers import UNSPACED
 from evolog.tasks.graders.text import split_labels
 
 # With a leading zero, as in 007, digits are a code and not a quantity.
@@ -21,24 +22,30 @@ QUANTITY = re.compile(
     """,
     re.VERBOSE,
 )
-_LETTER = re.compile(r"\(?([A-Ja-j])[).]?")
-_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
+_LETTER = re.compile(r"\(?([A-Za-z])[).]?")
+_LATEX = re.compile(r"\\(?:boxed|[dt]?frac|sqrt|pi|circ|infty|left|text)(?![A-Za-z])")
+_UNSPACED = re.compile(f"[{UNSPACED}]")
+_LONGEST_EXPRESSION = 150
 _MOST_LABELS = 300
 _LONGEST_LABEL_WORDS = 8
 _LONGEST_EXACT_WORDS = 3
 
 
 def suggest_grader(tasks: Sequence[Task]) -> str:
-    """One of `number`, `choice`, `labels`, `exact` and `f1`."""
+    """One of `number`, `choice`, `math`, `python`, `labels`, `exact` and `f1`."""
     answered = [task for task in tasks if task.answer]
     answers = [task.answer for task in answered]
     if not answers:
         return "exact"
-    if all(map(_names_an_option, answered)):
+    if all(names_an_option(task.answer, task.prompt) for task in answered):
         return "choice"
     if _are_quantities(answers):
         return "number"
-    if _are_labels(answers):
+    if all(answer.startswith("assert ") for answer in answers):
+        return "python"
+    if are_mathematics(answers):
+        return "math"
+    if are_labels(answers):
         return "labels"
     long = sum(_length(answer) > _LONGEST_EXACT_WORDS for answer in answers)
     return "f1" if long > len(answers) / 4 else "exact"
@@ -50,10 +57,18 @@ def _length(text: str) -> float:
     return max(len(text.split()), unspaced / 3)
 
 
-def _names_an_option(task: Task) -> bool:
+def names_an_option(answer: str, prompt: str) -> bool:
     """A letter is an option only if the prompt offers it; otherwise it may be a grade."""
-    letter = _LETTER.fullmatch(task.answer)
-    return bool(letter and re.search(rf"(?<!\w){letter[1]}[).:]", task.prompt, re.IGNORECASE))
+    letter = _LETTER.fullmatch(answer)
+    return bool(letter and re.search(rf"(?<!\w){letter[1]}[).:]", prompt, re.IGNORECASE))
+
+
+def are_mathematics(answers: Sequence[str]) -> bool:
+    """Whether they are expressions or worked solutions, a fair share of them in LaTeX."""
+    in_latex = sum(bool(_LATEX.search(answer)) for answer in answers if "\\" in answer)
+    return in_latex > len(answers) / 20 and all(
+        len(answer) <= _LONGEST_EXPRESSION or "\\boxed" in answer for answer in answers
+    )
 
 
 def _are_quantities(answers: Sequence[str]) -> bool:
@@ -68,7 +83,7 @@ def _are_quantities(answers: Sequence[str]) -> bool:
     )
 
 
-def _are_labels(answers: Sequence[str]) -> bool:
+def are_labels(answers: Sequence[str]) -> bool:
     """Whether the answers come from a short list, most of which is seen more than once."""
     counts = Counter[str]()
     for answer, count in Counter(answers).items():

@@ -4,7 +4,6 @@ The first import records each file's hash, and from then on only those files are
 outside the source folder is read, and nothing takes its place until all of it has been copied.
 """
 
-import hashlib
 import os
 import shutil
 import tempfile
@@ -16,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from evolog.canonical import canonical_json
 from evolog.errors import BadInput
-from evolog.tasks.data import benchmark_home, read_file
+from evolog.tasks.data import benchmark_home, file_hash, read_file
 from evolog.tasks.suites.base import SuiteOptions
 
 ASSETS = ("gaia", "tau3")
@@ -100,15 +99,7 @@ def _difference(found: Hashes, expected: Hashes) -> str | None:
 
 
 def _hashes(folder: Path) -> Hashes:
-    return {name: _sha256(path) for name, path in _files(folder).items()}
-
-
-def _sha256(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    return {name: file_hash(path) for name, path in _files(folder).items()}
 
 
 def _files(folder: Path) -> dict[str, Path]:

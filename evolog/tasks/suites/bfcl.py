@@ -18,7 +18,7 @@ from evolog.tasks.data import read_file
 from evolog.tasks.graders.bfcl import package_folder
 from evolog.tasks.graders.calls import Call, write_calls
 from evolog.tasks.suites.base import SuiteOptions, TaskSet
-from evolog.tasks.suites.fixed import Record
+from evolog.tasks.suites.fixed import Record, json_lines
 
 _SINGLE_TURN = Suite(
     name="bfcl",
@@ -205,7 +205,7 @@ def _file(category: str) -> str:
 
 
 def _records(path: Path) -> list[Record]:
-    return [json.loads(line) for line in read_file(path).splitlines() if line.strip()]
+    return json_lines(read_file(path))
 
 
 @contextmanager

@@ -75,9 +75,12 @@ def disclose_repeats(suite: Suite, tasks: Sequence[Task]) -> None:
         )
 
 
-def _records(name: str, content: bytes) -> list[Record]:
+def json_lines(content: bytes) -> list[Record]:
     # The standard library reads HumanEval+'s integers of any size; orjson does not.
+    return [json.loads(line) for line in content.splitlines() if line.strip()]
+
+
+def _records(name: str, content: bytes) -> list[Record]:
     if name.endswith(".json"):
         return list(json.loads(content))
-    lines = gzip.decompress(content) if name.endswith(".gz") else content
-    return [json.loads(line) for line in lines.splitlines()]
+    return json_lines(gzip.decompress(content) if name.endswith(".gz") else content)

@@ -4,6 +4,7 @@ None has hidden instances, so none has a test split.
 """
 
 import re
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -62,18 +63,6 @@ class _Config(BaseModel):
     evaluator: _Evaluator = _Evaluator()
 
 
-def load_math(options: SuiteOptions, seed: int) -> TaskSet:
-    return _load("alphaevolve-math", options)
-
-
-def load_regression(options: SuiteOptions, seed: int) -> TaskSet:
-    return _load("symbolic-regression", options)
-
-
-def load_algotune(options: SuiteOptions, seed: int) -> TaskSet:
-    return _load("algotune", options)
-
-
 def problem_folders(root: Path) -> dict[Path, str]:
     """Each problem under a folder, with the name of the suite that it belongs to."""
     found = {}
@@ -86,7 +75,7 @@ def problem_folders(root: Path) -> dict[Path, str]:
     return found
 
 
-def _load(name: str, options: SuiteOptions) -> TaskSet:
+def _load(name: str, options: SuiteOptions, seed: int) -> TaskSet:
     home = PurePosixPath(_KINDS[name].home)
     root = data_folder(options, name, f"OpenEvolve's {home}")
     tails = (root.joinpath(*home.parts[start:]) for start in range(len(home.parts)))
@@ -103,6 +92,11 @@ def _load(name: str, options: SuiteOptions) -> TaskSet:
         problems=True,
     )
     return TaskSet(suite, list(tasks.values()))
+
+
+load_math = partial(_load, "alphaevolve-math")
+load_regression = partial(_load, "symbolic-regression")
+load_algotune = partial(_load, "algotune")
 
 
 def _task(suite: str, folder: Path, root: Path) -> Task:
