@@ -8,6 +8,7 @@ import pytest
 
 from evolog.errors import BadInput, Paused
 from evolog.tasks.data import benchmark_home
+from evolog.tasks.files import Columns, read_records
 from evolog.tasks.suites import SuiteOptions, load_suite
 from evolog.tasks.suites.folders import recognise
 from evolog.tasks.suites.scripted import read_scripted
@@ -64,6 +65,12 @@ def test_without_verification_the_exit_code_decides(grade):
     assert [grade("script", task, reply).score for reply in ("true", "false")] == [1, 0]
 
 
+def test_script_tasks_in_a_table_keep_their_metadata(tmp_path):
+    write(tmp_path, {"t.csv": 'task_id,description,metadata\na,Do,"{""level"": 3}"\nb,Undo,\n'})
+    rows = [row for _, row in read_records(tmp_path / "t.csv", Columns()).rows]
+    assert [task.metadata for task in read_scripted(rows, "mine").tasks] == [{"level": 3}, {}]
+
+
 def test_not_even_a_program_that_the_verification_runs_can_read_it(grade):
     record = GREET | {"verification_script": "./spy; echo spied; false # needle"}
     [task] = read_scripted([record], "mine").tasks
@@ -76,7 +83,6 @@ def test_not_even_a_program_that_the_verification_runs_can_read_it(grade):
 @pytest.mark.parametrize(
     ("records", "message"),
     [
-        ([], "holds no task"),
         ([GREET, GREET], "Task 2 .* earlier task"),
         ([{"task_id": "a"}], "description: Field required"),
         ([GREET | {"verify": "false"}], "verify: Extra inputs"),

@@ -3,12 +3,15 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice
+
+from pydantic import JsonValue
 
 from evolog.errors import BadInput
 from evolog.tasks.files.columns import Columns, column_key, quoted
 from evolog.tasks.files.text import decode
-from evolog.tasks.files.values import TOO_DEEP, Numeral
+from evolog.tasks.files.values import TOO_DEEP, Numeral, plain
 
 _DECODER = json.JSONDecoder(parse_float=Numeral, parse_int=Numeral)
 _CONTENT = re.compile(r"[^\s\ufeff]")  # Files joined end to end keep their byte-order marks.
@@ -23,12 +26,12 @@ def json_rows(data: bytes, columns: Columns) -> Iterator[tuple[int, object]]:
     return chain(first, documents)
 
 
-def parse_cell(text: str) -> object:
-    """The list or object that a table's cell spells in JSON, else the text itself."""
-    try:
-        return _DECODER.decode(text) if text.lstrip().startswith(("[", "{")) else text
-    except (json.JSONDecodeError, RecursionError):
-        return text
+def nested(cell: JsonValue) -> JsonValue:
+    """A cell that should hold a list or an object, which a table can only spell as JSON."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return plain(_DECODER.decode(cell))
+    return cell
 
 
 def _documents(text: str) -> Iterator[tuple[int, object]]:

@@ -18,9 +18,9 @@ from evolog.tasks.files.columns import (
     quoted,
     usual_column,
 )
-from evolog.tasks.files.json_rows import parse_cell
+from evolog.tasks.files.json_rows import nested
 from evolog.tasks.files.records import Records
-from evolog.tasks.files.values import as_json, as_text, is_blank, plain
+from evolog.tasks.files.values import as_json, as_text, is_blank
 
 
 @dataclass(slots=True)
@@ -91,7 +91,7 @@ class Layout:
 
     def draft(self, number: int, cells: dict[str, JsonValue]) -> Draft:
         part = {part: cells.get(column) for part, column in self.parts.items()}
-        choices, metadata = _nested(part.get("choices")), _nested(part.get("metadata"))
+        choices, metadata = nested(part.get("choices")), nested(part.get("metadata"))
         # Either is an ordinary column when it holds something else.
         unused = []
         if (options := options_in(choices)) is None and not is_blank(choices):
@@ -131,14 +131,6 @@ class Layout:
 
 def _literal(braces: str) -> str:
     return braces if braces == "{}" else braces[0]
-
-
-def _nested(cell: JsonValue) -> JsonValue:
-    """A cell that should hold a list or an object, which a table can only spell as JSON."""
-    try:
-        return plain(parse_cell(cell)) if isinstance(cell, str) else cell
-    except ValueError:
-        return cell
 
 
 def _as_object(items: Iterable[tuple[str, JsonValue]]) -> dict[str, JsonValue]:

@@ -4,9 +4,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
-from evolog.canonical import canonical_json
 from evolog.errors import BadInput, describe
 from evolog.events.tasks import GraderSpec, Suite, Task
+from evolog.tasks.files.json_rows import nested
+from evolog.tasks.files.values import as_json
 from evolog.tasks.suites.base import TaskSet
 
 _MAX_SCRIPT_BYTES = 128 << 10
@@ -26,19 +27,18 @@ class _Record(BaseModel):
 def read_scripted(records: list[dict[str, Any]], name: str) -> TaskSet:
     tasks: dict[str, Task] = {}
     for number, fields in enumerate(records, 1):
+        metadata = as_json(nested(fields.get("metadata"))) or None
         try:
-            task = _task(_Record.model_validate(fields))
+            task = _task(_Record.model_validate(fields | {"metadata": metadata}))
             if task.id in tasks:
                 raise ValueError(f"an earlier task has the task_id {task.id!r}")
-        except (ValueError, TypeError) as error:
+        except ValueError as error:
             cause = describe(error) if isinstance(error, ValidationError) else error
             raise BadInput(
                 f"Task {number} of {name}: {cause}. Each task has a task_id of its own and a "
                 "description, and may have a verification_script and metadata."
             ) from None
         tasks[task.id] = task
-    if not tasks:
-        raise BadInput(f"{name} holds no task. Add one with a task_id and a description.")
     suite = Suite(
         name=name,
         description="Write a bash script that does what the task asks. A hidden script checks it.",
@@ -52,7 +52,6 @@ def _task(record: _Record) -> Task:
     script = (record.verification_script or "").replace("\r\n", "\n")
     if "\0" in script or len(script.encode()) >= _MAX_SCRIPT_BYTES:
         raise ValueError("the verification_script must be text of under 128 KB")
-    canonical_json(record.metadata)  # Refuses what the log cannot hold.
     return Task(
         id=record.task_id,
         prompt=record.description,
