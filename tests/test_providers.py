@@ -297,6 +297,17 @@ def test_what_a_reasoning_model_refuses_is_learnt_once(serve, tmp_path):
     assert endpoint.calls[-1].body["max_completion_tokens"] == 77
 
 
+def test_quirks_are_forgotten_when_the_environment_names_another_endpoint(
+    serve, tmp_path, monkeypatch
+):
+    (start := tmp_path / "plain.py").write_text(program())
+    monkeypatch.setenv("OPENAI_BASE_URL", serve(reasoning_model).url)
+    run = evolog.evaluate(start, sums.tasks(4), out=tmp_path / "run", model="solver", max_calls=3)
+    monkeypatch.setenv("OPENAI_BASE_URL", (second := serve()).url)
+    evolog.resume(run, max_calls=99)
+    assert {"max_tokens" in call.body for call in second.calls} == {True}
+
+
 def test_what_one_endpoint_refuses_is_not_learnt_for_another(serve, search):
     """The proposer's endpoint might ignore the newer field, and then no cap would hold."""
     proposer = serve(sums.propose)
@@ -451,6 +462,7 @@ def test_a_key_goes_only_to_an_address_that_was_given_on_this_machine(
     assert keys_sent(evolog.fork(run.folder, tmp_path / "fork").folder) == [{False}, {False}]
     monkeypatch.setenv("OPENAI_BASE_URL", run.endpoint.url)
     assert keys_sent(run.folder) == [{True}, {False}]
+    assert keys_sent(run.folder, proposer_base_url=proposer.url) == [{True}, {True}]
 
 
 def test_someone_elses_cluster_is_not_joined(search, monkeypatch, tmp_path):

@@ -9,7 +9,7 @@ from typing import Any
 from evolog.agents.examples import Examples
 from evolog.agents.world import World
 from evolog.api.host_code import HostCode
-from evolog.api.trust import is_trusted, trust_addresses
+from evolog.api.trust import is_trusted
 from evolog.engine.effects import RecordedEffects
 from evolog.engine.journal import Journal, Recorder
 from evolog.engine.reply_cache import ReplyCache
@@ -44,8 +44,6 @@ def fix_conditions(
     **paths: Any,
 ) -> ConditionsSet:
     """What a run goes on under, given what it last ran under."""
-    before = dict(earlier.conditions) if earlier else {}
-    trust_addresses({name: value for name, value in conditions if value != before.get(name)})
     if conditions.scheduler and not is_trusted(conditions.scheduler):
         _log.warning(
             f"The log names the cluster {conditions.scheduler}, which you have not given on this "

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from evolog.api.trust import trust_addresses
 from evolog.errors import BadInput, describe
 from evolog.events.settings import Conditions, Settings
 from evolog.methods import find_method, method_names
@@ -57,7 +58,9 @@ class Options:
 
     def conditions(self, settings: Settings, earlier: Conditions | None = None) -> Conditions:
         embedded = _EMBEDDED_DEFAULTS if settings.model.startswith(LOCAL_PREFIX) else {}
-        return Options({**embedded, **dict(earlier or ()), **self.values}).pick(Conditions)
+        conditions = Options({**embedded, **dict(earlier or ()), **self.values}).pick(Conditions)
+        trust_addresses(self.values)
+        return conditions
 
 
 def resolve(

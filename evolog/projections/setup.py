@@ -41,7 +41,7 @@ class Setup:
         for seq, _, event in log.records(kinds):
             match event:
                 case ConditionsSet():
-                    if event.conditions.base_url != setup.latest.conditions.base_url:
+                    if _addresses(event) != _addresses(setup.latest):
                         setup.quirks.clear()
                     setup.latest, setup.pause = event, None
                 case GraderRepaired():
@@ -66,3 +66,8 @@ class Setup:
     @cached_property
     def tasks(self) -> dict[str, Task]:
         return {task.id: task for loaded in self.log.events(TasksLoaded) for task in loaded.tasks}
+
+
+def _addresses(fixed: ConditionsSet) -> tuple[str | None, ...]:
+    given = fixed.conditions
+    return given.base_url or fixed.fallback_url, given.proposer_base_url, given.judge_base_url
