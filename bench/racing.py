@@ -9,7 +9,7 @@ import numpy as np
 
 from evolog.engine.racing import Race
 
-SPLITS = 200
+SPLITS = 1000
 SEARCHES = ("aflow-gsm8k", "aflow-drop", "aflow-mbpp")
 GROUPS = {
     "AFlow searches, five passes": [f"repeats/{name}" for name in SEARCHES],
