@@ -92,11 +92,12 @@ class LogWriter:
             await asyncio.shield(self._commit)
 
     def commit_now(self) -> None:
-        """The same, for callers that have no event loop to keep free."""
-        self._thread.submit(self._write, self._take_batch()).result()
+        """The same, for a caller that never awaits `commit`."""
+        self._write(self._take_batch())
 
     def close(self) -> None:
         """Commit what is left, and fold the write-ahead file in so that the log is one file."""
+        self._thread.shutdown()
         try:
             self.commit_now()
             self._db.execute("PRAGMA busy_timeout = 1000")
@@ -105,7 +106,6 @@ class LogWriter:
                 self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                 self._db.disable_wal()
         finally:
-            self._thread.shutdown()
             self._db.close()
 
     async def _commit_batch(self) -> None:
