@@ -5,19 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from evolog.api.deploying import Agent, Answer, load_bundle
-    from evolog.api.forking import fork, rollback
+    from evolog.api.forking import fork
     from evolog.api.regrading import aregrade, regrade
+    from evolog.api.replaying import areplay, replay
+    from evolog.api.resuming import aresume, resume
     from evolog.api.run import Run, open_run
-    from evolog.api.running import (
-        aevaluate,
-        areplay,
-        aresume,
-        asearch,
-        evaluate,
-        replay,
-        resume,
-        search,
-    )
+    from evolog.api.running import aevaluate, asearch, dry_run, evaluate, search
+    from evolog.api.withdrawing import rollback
     from evolog.errors import BadInput, EvologError, Paused
     from evolog.events.tasks import Task
 
@@ -34,6 +28,7 @@ __all__ = [
     "areplay",
     "aresume",
     "asearch",
+    "dry_run",
     "evaluate",
     "fork",
     "load_bundle",
@@ -50,8 +45,11 @@ _HOMES = (
     "errors",
     "events.tasks",
     "api.run",
-    "api.running",
     "api.deploying",
+    "api.running",
+    "api.resuming",
+    "api.replaying",
+    "api.withdrawing",
     "api.forking",
     "api.regrading",
 )

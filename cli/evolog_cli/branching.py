@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from evolog.api import forking, regrading
+from evolog.api import forking, regrading, withdrawing
 from evolog.api.run import Run
 from evolog.events.settings import Conditions, Settings
 from evolog.log.reader import Log
@@ -44,7 +44,7 @@ def fork(run: Path, out: Path, **options: Any) -> None:
 @ignored_yes
 def rollback(run: Path, candidate: str, reason: str) -> None:
     """Withdraw CANDIDATE and its descendants from RUN, which must not be live."""
-    say(f"Withdrew {', '.join(forking.rollback(run, candidate, reason))}.")
+    say(f"Withdrew {', '.join(withdrawing.rollback(run, candidate, reason))}.")
     if Run(run).status().status != "done":
         say(f"Select without them: evolog resume {shlex.quote(str(run))}")
 

@@ -4,10 +4,10 @@ import shlex
 from pathlib import Path
 
 from evolog.projections.spend import Account
-from evolog.projections.status import Status
+from evolog.projections.status import Status, known_usd
 from evolog.projections.summary import Scores, Summary
 from evolog.report.figures import counted, dollars, interval, score
-from evolog.report.verdict import caveats, verdict
+from evolog.report.verdict import caveats, ending, verdict
 from evolog_cli.text import one_line, table
 
 _RAISE = {
@@ -17,17 +17,11 @@ _RAISE = {
 }
 # A resume cannot change these settings.
 _CHANGE = {"refused": "--model M", "starved": "--max-tokens N"}
-_ENDINGS = {
-    "candidates": "all proposals made",
-    "no_new_proposals": "the proposer had nothing new",
-    "max_depth": "every stack is at --max-depth",
-    "finish_requested": "finished early",
-}
 
 
 def outcome(status: Status, folder: Path) -> list[str]:
     suite = "" if status.suite == "tasks" else f" on {status.suite}"
-    reason = _ENDINGS.get(status.stop_reason, status.stop_reason.replace("_", " "))
+    reason = ending(status)
     lines = [f"{status.method}{suite} with {status.model}: {status.status}"]
     lines[0] += f" ({reason})" if reason else ""
     if status.method == "evaluate" and status.best and status.score is not None:
@@ -66,10 +60,10 @@ def spent(account: Account, inherited: int = 0) -> str:
     parts = [counted(account.answered, "call")]
     if account.answered > account.unknown_usage:
         parts.append(counted(account.input_tokens + account.output_tokens, "token"))
-    known = account.cost_usd or account.unknown_cost < max(account.answered, 1)
-    parts.append(dollars(account.cost_usd) if known else "cost unknown")
+    usd = known_usd(account)
+    parts.append("cost unknown" if usd is None else dollars(usd))
     remarks = {
-        "of unknown cost": account.unknown_cost if known else 0,
+        "of unknown cost": 0 if usd is None else account.unknown_cost,
         "without a token count": account.unknown_usage,
         "blank": account.blank,
         "cut off": account.cut_off,

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from evolog.api import running
+from evolog.api import replaying, resuming, running
 from evolog.api.connections import check_ready
-from evolog.api.driving import refuse_occupied
 from evolog.api.evaluating import plan_evaluation
+from evolog.api.folders import refuse_occupied
 from evolog.api.planning import Plan, plan_search
 from evolog.api.run import Run
 from evolog.demo import plan_demo
@@ -80,10 +80,10 @@ def search(
 ) -> None:
     """Search for a better agent for TASKS: a file, a folder or a suite's name."""
     plan = plan_search(tasks, offline=dry_run, **options)
-    if dry_run:
-        return say(*_described(plan))
     folder = out or _new_folder(plan.started.settings.method)
     refuse_occupied(folder)
+    if dry_run:
+        return say(*_described(plan))
     check_ready(plan.started, plan.conditions)
     say(*_described(plan), err=True)
     if not yes and not (plan.estimate and plan.estimate.high_usd == 0):
@@ -132,7 +132,7 @@ def demo(out: Path | None, **options: Any) -> None:
 @method_flags(hidden=True)
 def resume(run: Path, as_json: bool, **options: Any) -> None:
     """Continue RUN. No recorded reply is paid for again."""
-    watch(Run(run).folder, partial(running.resume, run, **options), as_json)
+    watch(Run(run).folder, partial(resuming.resume, run, **options), as_json)
 
 
 @click.command(cls=Sectioned)
@@ -163,10 +163,8 @@ def evaluate(
     """Score a bundle or a program on tasks that it was not selected on."""
     if bool(bundle) == bool(program):
         raise BadInput("Give either --bundle, or --program with --model.")
-    plan, folder = (
-        plan_evaluation(bundle or program or "", **options),
-        out or _new_folder("evaluate"),
-    )
+    plan = plan_evaluation(bundle or program or "", **options)
+    folder = out or _new_folder("evaluate")
     watch(folder, partial(running.start, plan, folder), as_json)
 
 
@@ -175,7 +173,7 @@ def evaluate(
 @click.option("--out", type=PATH, required=True, metavar="DIR", help="Where the artifacts go.")
 def replay(run: Path, out: Path) -> None:
     """Make the decisions of RUN again from its log alone, and write its artifacts."""
-    replayed = running.replay(run, out)
+    replayed = replaying.replay(run, out)
     if replayed.decisions_checked:
         say("Every decision came out as recorded.")
     else:

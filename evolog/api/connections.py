@@ -11,7 +11,7 @@ from evolog.agents.world import World
 from evolog.api.host_code import HostCode
 from evolog.api.trust import is_trusted
 from evolog.engine.effects import RecordedEffects
-from evolog.engine.journal import Journal, Recorder
+from evolog.engine.recorder import Recorder
 from evolog.engine.reply_cache import ReplyCache
 from evolog.engine.sender import Line, Sender
 from evolog.errors import BadInput
@@ -130,8 +130,7 @@ async def open_world(
                 cache = ReplyCache()
                 stack.callback(cache.close)
             if started.agent and code.agent:
-                log = recorder.log if isinstance(recorder, Journal) else None
-                width = fixed.conditions.concurrency
+                width, log = fixed.conditions.concurrency, recorder.log
                 agent = await code.agent.open(started.agent, settings.model, width, stack, log)
         grader = make_grader(started.suite.grader, code.grader)
         stack.callback(grader.close)

@@ -29,7 +29,7 @@ from evolog.api.vetting import bundle_settings, deployed_suite
 from evolog.canonical import well_formed
 from evolog.engine.budget import Budget
 from evolog.engine.continual import remember
-from evolog.engine.journal import Recorder
+from evolog.engine.recorder import Recorder
 from evolog.errors import BadInput, EvologError, Paused
 from evolog.events import Event
 from evolog.events.candidates import Bundle

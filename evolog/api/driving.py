@@ -1,13 +1,16 @@
 """Running the engine on a log until it finishes or pauses, and closing it cleanly either way."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from evolog.api.connections import open_world
 from evolog.api.host_code import HostCode
+from evolog.api.memories import save_state_of
+from evolog.api.run import Run
 from evolog.canonical import well_formed
 from evolog.engine.effects import RecordedEffects
 from evolog.engine.evaluation import Evaluator
@@ -15,22 +18,19 @@ from evolog.engine.journal import Journal
 from evolog.engine.method import Brief
 from evolog.engine.search import Search
 from evolog.engine.starvation import Starvation
-from evolog.errors import BadInput, Paused
+from evolog.errors import Paused
 from evolog.events import Event
-from evolog.events.effects import CallAnswered
 from evolog.events.lifecycle import RunPaused
 from evolog.log.format import LOG_NAME
-from evolog.log.lock import locked
 from evolog.log.reader import Log
 from evolog.log.writer import LogWriter
 from evolog.methods import find_method
 from evolog.projections.archive import Archive
 from evolog.projections.setup import Setup
 from evolog.projections.spend import Spend
-from evolog.report.artifacts import ARTIFACTS, PAGE, write_artifacts, write_bundle
+from evolog.report.artifacts import write_artifacts, write_bundle
 
 _PROGRESS_INTERVAL_S = 0.25
-_DRAFT = "log.db.new"
 
 
 @dataclass(frozen=True)
@@ -44,50 +44,6 @@ class Progress:
 
 
 OnProgress = Callable[[Progress], None]
-
-
-@contextmanager
-def new_run(folder: Path) -> Iterator[None]:
-    """Hold a folder for a new run. Only one that has paid for nothing is ever replaced."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BadInput(
-            f"The folder {folder} cannot be made: {error.strerror}. Give another --out."
-        ) from None
-    with locked(folder):
-        refuse_occupied(folder)
-        for name in (
-            *ARTIFACTS,
-            *(f"{log}{end}" for log in (LOG_NAME, _DRAFT) for end in ("", "-wal", "-shm")),
-        ):
-            (folder / name).unlink(missing_ok=True)
-        yield
-
-
-def refuse_occupied(folder: Path) -> None:
-    if (folder / LOG_NAME).exists():
-        with Log(folder) as log:
-            if any(e.usage is None or e.usage.input_tokens for e in log.events(CallAnswered)):
-                raise BadInput(
-                    f"{folder} already holds a run. Continue it with `evolog resume {folder}`, "
-                    "or give another --out."
-                )
-    elif taken := [name for name in (*ARTIFACTS, PAGE) if (folder / name).exists()]:
-        raise BadInput(
-            f"{folder} already has a {taken[0]}, which a run would replace. Give another --out."
-        )
-
-
-@contextmanager
-def drafting(folder: Path) -> Iterator[LogWriter]:
-    """Write a new log under another name, so that it appears whole or not at all."""
-    try:
-        with closing(LogWriter(folder / _DRAFT)) as writer:
-            yield writer
-        (folder / _DRAFT).rename(folder / LOG_NAME)
-    finally:
-        (folder / _DRAFT).unlink(missing_ok=True)
 
 
 async def drive(
@@ -110,6 +66,16 @@ async def drive(
             write_artifacts(log, folder)
 
 
+def ended(folder: Path) -> Run:
+    """The run as its caller gets it, done or paused."""
+    with Log(folder) as log:
+        setup = Setup.of(log)
+        save_state_of(setup, Archive.of(log))
+    if setup.pause:
+        logging.getLogger("evolog").warning(f"Paused. {setup.pause.message}", extra={"pause": True})
+    return Run(folder)
+
+
 async def check_decisions(setup: Setup) -> None:
     """Make every recorded decision again, from the log alone. Raises `Diverged`."""
     journal = Journal(setup.log, None, setup.inherited)
@@ -128,7 +94,7 @@ async def _run(setup: Setup, journal: Journal, code: HostCode, progress: OnProgr
 
         def report() -> None:
             if progress:
-                wanted = archive.extended_to or setup.settings.candidates
+                wanted = archive.proposals_wanted(setup.settings)
                 progress(Progress(archive, journal.spend, wanted, pause is not None))
 
         async def keep_reporting() -> None:

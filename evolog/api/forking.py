@@ -1,14 +1,11 @@
-"""Branching off from a run, and taking a candidate out of one."""
+"""Branching off from a run."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from evolog.api.connections import fix_conditions
-from evolog.api.driving import drafting, new_run
 from evolog.api.host_code import HostCode
+from evolog.api.inheriting import inherited_start, write_descendant
 from evolog.api.options import Options, flag, resolve
 from evolog.api.run import PathLike, Run
 from evolog.engine.method import Brief
@@ -17,22 +14,15 @@ from evolog.events import Event
 from evolog.events import decisions as d
 from evolog.events.effects import EffectRecorded, EpisodeFinished
 from evolog.events.lifecycle import (
-    LOGIC_VERSION,
     ConditionsSet,
-    GraderRepaired,
-    RunForked,
     RunPaused,
     RunStarted,
-    TasksLoaded,
 )
 from evolog.events.settings import Conditions, Settings
-from evolog.log.lock import locked
 from evolog.log.reader import Log
-from evolog.log.writer import LogWriter
 from evolog.methods import EVALUATE, find_method
 from evolog.projections.archive import Archive
 from evolog.projections.setup import Setup
-from evolog.report.artifacts import write_artifacts
 from evolog.tasks.graders import make_grader
 
 _SPLIT_SETTINGS = ("train_frac", "test_frac", "limit", "hard", "hard_keep")
@@ -72,68 +62,6 @@ def fork(run: PathLike, out: PathLike, *, at: int | None = None, **options: Any)
                 [conditions, RunPaused(reason="forked", message="It has just been forked.")],
             )
     return Run(out)
-
-
-def rollback(run: PathLike, candidate: str, reason: str = "") -> list[str]:
-    """Withdraw a candidate and its descendants, and return their ids.
-
-    If the winner is among them, the run is paused until `resume` selects and tests another.
-    """
-    folder = Run(run).folder
-    with locked(folder):
-        with Log(folder) as log:
-            archive = Archive.of(log)
-        entry, before, finished = archive.find(candidate), archive.active, archive.finished
-        if entry.withdrawal:
-            raise BadInput(f"{entry.id} has already been withdrawn.")
-        withdrawal = d.CandidateWithdrawn(candidate_id=entry.id, reason=reason)
-        archive.apply(withdrawal)
-        if not any(other.is_start for other in archive.active):
-            raise BadInput(
-                f"{entry.id} is the last starting candidate. Withdraw a descendant of it."
-            )
-        with closing(LogWriter(log.path)) as writer:
-            writer.append(withdrawal)
-            if finished and not archive.finished:
-                writer.append(RunPaused(reason="rollback", message="Its selection was withdrawn."))
-        with Log(folder) as log:
-            write_artifacts(log, folder)
-    return [other.id for other in before if other.withdrawal]
-
-
-def write_descendant(
-    setup: Setup,
-    log: Log,
-    folder: Path,
-    started: RunStarted,
-    inherit: Callable[[Event, LogWriter], Event | None],
-    mark: dict[str, Any],
-    closing_events: Sequence[Event],
-) -> None:
-    """A new log: its start, what `inherit` makes of each old event, and the fork's mark."""
-    own = (RunStarted, TasksLoaded, GraderRepaired, RunPaused)
-    with new_run(folder):
-        with drafting(folder) as writer:
-            writer.append(started)
-            writer.append(TasksLoaded(tasks=tuple(setup.tasks.values())))
-            for seq, time_ms, old in log.records():
-                if not isinstance(old, own) and (kept := inherit(old, writer)):
-                    for ref in filter(None, set(kept.text_refs) & set(old.text_refs)):
-                        writer.store(log.text(ref))
-                    writer.append(kept, time_ms)
-                if seq % 10_000 == 0:
-                    writer.commit_now()
-            at = log.last_seq()
-            writer.append(RunForked(parent=log.hash_at(at).hex(), at=at, **mark))
-            for event in closing_events:
-                writer.append(event)
-        with Log(folder) as written:
-            write_artifacts(written, folder)
-
-
-def inherited_start(setup: Setup, **changes: object) -> RunStarted:
-    today = {"release": version("evolog"), "logic_version": LOGIC_VERSION}
-    return setup.started.model_copy(update=today | changes)
 
 
 def _changed(setup: Setup, log: Log, given: dict[str, Any]) -> tuple[RunStarted, ConditionsSet]:

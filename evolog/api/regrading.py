@@ -7,8 +7,8 @@ from evolog.api import sources
 from evolog.api.blocking import blocking
 from evolog.api.connections import fix_conditions
 from evolog.api.driving import OnProgress, drive
-from evolog.api.forking import inherited_start, write_descendant
 from evolog.api.host_code import HostCode, Reference
+from evolog.api.inheriting import inherited_start, write_descendant
 from evolog.api.options import flag, resolve
 from evolog.api.run import PathLike, Run
 from evolog.errors import BadInput

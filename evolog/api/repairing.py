@@ -7,7 +7,7 @@ from evolog.agents.solutions import Solution
 from evolog.api.connections import open_world
 from evolog.api.host_code import HostCode
 from evolog.concurrency import for_each
-from evolog.engine.journal import Recorder
+from evolog.engine.recorder import Recorder
 from evolog.errors import BadInput, Paused
 from evolog.events.effects import EpisodeFinished
 from evolog.projections.setup import Setup

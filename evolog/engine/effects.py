@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from evolog.agents.asking import Purpose, Unusable
 from evolog.canonical import canonical_json, clip, digest
-from evolog.engine.journal import Recorder
+from evolog.engine.recorder import Recorder
 from evolog.engine.reply_cache import ReplyCache
 from evolog.engine.sender import Sender
 from evolog.engine.starvation import ADVICE, Starvation

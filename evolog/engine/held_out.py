@@ -8,12 +8,13 @@ import numpy as np
 from evolog.agents.asking import total
 from evolog.engine.evaluation import Evaluator, Trial
 from evolog.engine.journal import Journal
-from evolog.engine.scoreboard import Column, Scoreboard, TaskBest, crash_floor, group_numbers
+from evolog.engine.scoreboard import Column, Scoreboard, floor_of, group_numbers
 from evolog.events.decisions import CandidatesTested, ControlMeasured, Lift, TestScore
 from evolog.events.effects import FIRST_CONTROL_REPEAT, CallAnswered
 from evolog.events.tasks import Task
 from evolog.intervals import bootstrap, paired, span_of, tidy
 from evolog.projections.archive import Archive, Entry
+from evolog.projections.oracle import TaskBest
 from evolog.projections.setup import Setup
 
 
@@ -40,7 +41,7 @@ def summarise_test(
     columns: Mapping[str, Column], tasks: Sequence[Task], seed: int, *, has_baseline: bool
 ) -> CandidatesTested:
     """The winner's column comes first, and the baseline's last."""
-    floor, groups = crash_floor(columns.values()), group_numbers(tasks)
+    floor, groups = floor_of(columns.values()), group_numbers(tasks)
     values = [column.ranked(floor) for column in columns.values()]
     scores = {}
     for (name, column), own in zip(columns.items(), values, strict=True):
@@ -73,10 +74,10 @@ async def run_control(
     repeats = range(FIRST_CONTROL_REPEAT, FIRST_CONTROL_REPEAT + passes)
     trials = [trial for repeat in repeats for trial in _trials([baseline], tasks, repeat)]
     column = Column(await evaluator.measure(trials, "control"))
-    floor = crash_floor([column, *scoreboard.columns.values()])
+    floor = floor_of([column, *scoreboard.columns.values()])
     grid = column.ranked(floor).reshape(passes, len(tasks))
     bests = {
-        task.id: TaskBest(0, baseline.id, repeats[best])
+        task.id: TaskBest(score=0, candidate_id=baseline.id, repeat=repeats[best])
         for task, best in zip(tasks, grid.argmax(axis=0).tolist(), strict=True)
     }
     twinned = any(task.twin for task in test_tasks)
@@ -97,13 +98,14 @@ async def _test_oracle(
     archive: Archive, evaluator: Evaluator, tasks: Sequence[Task], bests: Mapping[str, TaskBest]
 ) -> float:
     assert archive.best
-    unsolved = TaskBest(0, archive.best.id, 0)
+    unsolved = TaskBest(score=0, candidate_id=archive.best.id, repeat=0)
     trials = []
     for task in tasks:
-        _, name, repeat = bests.get(task.twin or "", unsolved)
-        trials.append(Trial(name, archive.entries[name].candidate, task, repeat))
+        best = bests.get(task.twin or "", unsolved)
+        entry = archive.entries[best.candidate_id]
+        trials.append(Trial(entry.id, entry.candidate, task, best.repeat))
     column = Column(await evaluator.measure(trials, "test"))
-    return tidy(column.ranked(crash_floor([column])).mean())
+    return tidy(column.ranked(floor_of([column])).mean())
 
 
 def _search_calls(archive: Archive, evaluator: Evaluator, scoreboard: Scoreboard) -> list[str]:

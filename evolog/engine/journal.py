@@ -6,9 +6,9 @@ differently stops before it pays for anything.
 """
 
 from collections import deque
-from typing import TypeVar
 
 from evolog.canonical import clip
+from evolog.engine.recorder import E, Recorder
 from evolog.errors import EvologError
 from evolog.events import Event
 from evolog.events.decisions import Command, Decision
@@ -17,7 +17,6 @@ from evolog.log.writer import LogWriter
 from evolog.projections.archive import ARCHIVE_EVENTS, Archive
 from evolog.projections.spend import SNAPSHOT, Spend
 
-E = TypeVar("E", bound=Event)
 _EVENTS_PER_SNAPSHOT = 10_000
 
 
@@ -32,34 +31,9 @@ class Diverged(EvologError):
         )
 
 
-class Recorder:
-    """What effects need of a log. This one keeps nothing but the spend, for a loaded bundle."""
-
-    def __init__(self) -> None:
-        self.spend = Spend()
-
-    def find(self, kind: type[E], key: str) -> E | None:
-        return None
-
-    def text(self, ref: str | None) -> str:
-        return ""
-
-    def store(self, text: str) -> str:
-        return ""
-
-    def record(self, event: Event) -> None:
-        self.spend.apply(event)
-
-    async def commit(self) -> None:
-        pass
-
-    def require_live(self, key: str) -> None:
-        """Raise unless the effect with this key, which is not recorded, may happen now."""
-
-
 class Journal(Recorder):
     def __init__(self, log: Log, writer: LogWriter | None, inherited: int = 0) -> None:
-        self.log = log
+        self.log: Log = log
         self.spend = Spend.of(log) if writer else Spend()
         self.archive = Archive()
         self._writer = writer

@@ -20,7 +20,7 @@ from evolog.agents.programs import load_error
 from evolog.canonical import digest, random_stream
 from evolog.engine.evaluation import Evaluator, Trial
 from evolog.engine.journal import Journal
-from evolog.engine.scoreboard import Scoreboard
+from evolog.engine.scoreboard import Played, Scoreboard
 from evolog.events.base import Frozen
 from evolog.events.candidates import AgentSpec, Candidate, Design
 from evolog.events.decisions import Probe, Rejection
@@ -28,6 +28,7 @@ from evolog.events.effects import FIRST_PROBE_REPEAT, EpisodeFinished
 from evolog.events.settings import Settings
 from evolog.events.tasks import Suite, Task
 from evolog.projections.archive import Archive, Entry
+from evolog.projections.episodes import full_marks
 from evolog.sandbox.confined import Job
 from evolog.tasks.graders import Grader
 
@@ -106,15 +107,17 @@ class Desk:
         place = ("generation", self.generation) if whole_generation else ("proposal", self.number)
         return random_stream(self.world.seed, *place, purpose)
 
-    def episodes(self, entry: Entry) -> list[tuple[Task, int, float]]:
-        """The task, repeat and score of each episode that a candidate has had."""
-        column = self.scoreboard.columns.get(entry.id)
-        slots = zip(
-            self.scoreboard.slots(entry.episodes), column.scores if column else (), strict=True
-        )
-        raced = [(task, repeat, score.value) for (task, repeat), score in slots]
+    def episodes(self, entry: Entry) -> list[Played]:
+        """Each episode that a candidate has had, in the race and then in probes."""
         tasks = {task.id: task for task in self.scoreboard.tasks} if entry.probes else {}
-        return raced + [(tasks[p.task_id], p.repeat, p.score) for p in entry.probes]
+        probed = [Played(tasks[p.task_id], p.repeat, p.score, p.scored) for p in entry.probes]
+        return self.scoreboard.raced(entry) + probed
+
+    def misses(self, entry: Entry) -> list[Played]:
+        """Those of its episodes that failed or fell short of full marks."""
+        episodes = self.episodes(entry)
+        top = full_marks(self.archive, (e.score for e in episodes if e.scored))
+        return [e for e in episodes if not e.scored or e.score < top]
 
     def task_means(self, entry: Entry) -> dict[str, float]:
         """A candidate's mean on each task that it has met, in the race or else in a probe."""
@@ -125,6 +128,12 @@ class Desk:
         episode, text = self._evaluator.episode(candidate_id, task.id, repeat), self._journal.text
         steps = orjson.loads(text(episode.trace) or "[]")
         return Trace(task, episode, text(episode.result), text(episode.feedback), steps)
+
+    def changes(self, entry: Entry) -> dict[str, float]:
+        """How far a candidate is above its parent, on each task that both have met."""
+        parent = self.archive.entries.get(entry.parent_id or "")
+        before, after = self.task_means(parent) if parent else {}, self.task_means(entry)
+        return {task: after[task] - before[task] for task in after if task in before}
 
     def first_error(self, entry: Entry) -> str:
         """Why the first of a candidate's episodes to fail did so."""
@@ -155,10 +164,8 @@ class Desk:
         self, candidate: Candidate, tasks: Sequence[Task], draw: int = 0
     ) -> list[Probe]:
         """Episodes outside the race, on draws of this proposal's own, or on a survey's `draw`."""
-        name, repeat = (
-            candidate_id(candidate),
-            FIRST_PROBE_REPEAT + (draw or _SURVEY_DRAWS + self.number),
-        )
+        name = candidate_id(candidate)
+        repeat = FIRST_PROBE_REPEAT + (draw or _SURVEY_DRAWS + self.number)
         trials = [Trial(name, candidate, task, repeat) for task in tasks]
         await self._evaluator.measure(trials, "search")
         return [Probe.of(self._evaluator.episode(name, task.id, repeat)) for task in tasks]

@@ -13,16 +13,21 @@ from evolog.events.settings import Settings
 from evolog.events.tasks import Task
 from evolog.intervals import Floats, Ints, bootstrap, span_of, tidy
 from evolog.projections.archive import Archive, Entry
+from evolog.projections.episodes import crash_floor
+from evolog.projections.oracle import Grade, TaskBest, task_bests
 from evolog.tasks.splits import related_groups
 
 # An estimate moves a little whenever anyone is measured; it is recorded again only past this.
 _ESTIMATE_DRIFT = 0.02
 
 
-class TaskBest(NamedTuple):
-    score: float
-    candidate_id: str
+class Played(NamedTuple):
+    """A validation episode, and whether its score is the grader's."""
+
+    task: Task
     repeat: int
+    score: float
+    scored: bool
 
 
 class Column:
@@ -39,9 +44,8 @@ class Column:
         return np.where(self.scored, self.values, floor) if floor else self.values
 
 
-def crash_floor(columns: Iterable[Column]) -> float:
-    """What a failed episode counts as: 0, or if scores go negative, less than any of them."""
-    return 2 * min((column.lowest for column in columns), default=0.0)
+def floor_of(columns: Iterable[Column]) -> float:
+    return crash_floor(column.lowest for column in columns)
 
 
 def group_numbers(tasks: Sequence[Task]) -> Ints:
@@ -97,7 +101,7 @@ class Scoreboard:
 
     def post(self, measured: Mapping[str, Column]) -> None:
         self.columns.update(measured)
-        self._floor = crash_floor(self.columns.values())
+        self._floor = floor_of(self.columns.values())
         self.forget()
 
     def forget(self) -> None:
@@ -143,18 +147,19 @@ class Scoreboard:
         means = self._task_means(self.columns[candidate_id])
         return {task.id: mean for task, mean in zip(self.tasks, means.tolist(), strict=False)}
 
+    def raced(self, entry: Entry) -> list[Played]:
+        scores = self.columns[entry.id].scores if entry.id in self.columns else []
+        return [
+            Played(task, repeat, score.value, score.outcome == "scored")
+            for (task, repeat), score in zip(self.slots(len(scores)), scores, strict=True)
+        ]
+
     def task_bests(self) -> dict[str, TaskBest]:
-        """The best episode on each task, probes included. The earliest candidate wins a tie."""
+        def grades(entry: Entry) -> list[Grade]:
+            return [(e.task.id, e.repeat, e.score) for e in self.raced(entry) if e.scored]
+
         if self._bests is None:
-            self._bests = {}
-            for entry in self._archive.active:
-                draws = [(p.task_id, p.repeat, p.score) for p in entry.probes if p.scored]
-                if column := self.columns.get(entry.id):
-                    slots = zip(self.slots(len(column.scores)), column.scores, strict=True)
-                    draws += [(t.id, r, s.value) for (t, r), s in slots if s.outcome == "scored"]
-                for task_id, repeat, score in draws:
-                    if task_id not in self._bests or score > self._bests[task_id].score:
-                        self._bests[task_id] = TaskBest(score, entry.id, repeat)
+            self._bests = task_bests(self._archive, grades)
         return self._bests
 
     def _oracle(self) -> float:

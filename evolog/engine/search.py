@@ -179,7 +179,7 @@ class Search:
 
     def _stop_reason(self) -> str | None:
         archive = self._archive
-        if len(archive.proposals) >= self._wanted():
+        if len(archive.proposals) >= archive.proposals_wanted(self._settings):
             return "candidates"
         if reason := self._method.exhausted(archive):
             return reason
@@ -191,16 +191,13 @@ class Search:
             return "no_new_proposals"
         return "converged" if self._method.converged(archive, self._scoreboard.span()) else None
 
-    def _wanted(self) -> int:
-        extended = self._archive.extended_to
-        return self._settings.candidates if extended is None else extended
-
     async def _generation(self, allotted: dict[str, int]) -> None:
         """Propose, while the race goes on among the candidates that there already are."""
         made = len(self._archive.proposals)
         if not made and await self._survey():
             return
-        size = min(self._method.generation_size(), self._wanted() - made)
+        wanted = self._archive.proposals_wanted(self._settings)
+        size = min(self._method.generation_size(), wanted - made)
         desks = [self._desk(made + 1 + slot, slot) for slot in range(size)]
         measured: dict[str, Column] = {}
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from evolog.agents.asking import Purpose
 from evolog.canonical import canonical_json, well_formed
 from evolog.engine.budget import Budget
-from evolog.engine.journal import Recorder
+from evolog.engine.recorder import Recorder
 from evolog.errors import Paused
 from evolog.events.effects import CallAnswered, CallFailed, CallStarted, Problem
 from evolog.events.lifecycle import DialectLearned

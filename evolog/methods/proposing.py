@@ -118,7 +118,9 @@ def describe_tasks(brief: Brief, desk: Desk) -> str:
         f"<sample>\n{clip(prompt, 1500)}\n</sample>" + _reference(brief, answer)
         for prompt, answer in samples
     ]
-    layout = f"A solver is told: {clip(brief.grader.answer_format, 3000)}"
+    # An agent that works in the task's environment hands in no answer.
+    told = "" if brief.agent and brief.grader.tools else brief.grader.answer_format
+    layout = told and f"A solver is told: {clip(told, 3000)}"
     return "\n\n".join(filter(None, [brief.suite.description, *shown, layout]))
 
 
@@ -183,11 +185,9 @@ def describe_trace(brief: Brief, trace: Trace, room: int = 3000) -> str:
 
 def sample_misses(desk: Desk, entry: Entry, count: int) -> list[Trace]:
     """Some of a candidate's episodes that fell short, each on another task."""
-    episodes = desk.episodes(entry)
-    top = max([1.0, *(score for *_, score in episodes)])
-    misses = list({task.id: (task, repeat) for task, repeat, s in episodes if s < top}.values())
+    misses = list({miss.task.id: miss for miss in desk.misses(entry)}.values())
     drawn = desk.random(f"misses of {entry.id}").sample(misses, min(count, len(misses)))
-    return [desk.trace(entry.id, task, repeat) for task, repeat in drawn]
+    return [desk.trace(entry.id, miss.task, miss.repeat) for miss in drawn]
 
 
 def within(room: int, parts: Iterable[str]) -> list[str]:

@@ -6,13 +6,14 @@ why a fork can go on from any event.
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 from evolog.errors import BadInput
 from evolog.events import Event
 from evolog.events import decisions as d
 from evolog.events.candidates import Candidate
 from evolog.events.lifecycle import RunForked
+from evolog.events.settings import Settings
 from evolog.log.reader import Log
 
 ARCHIVE_EVENTS = (d.Decision, d.Command, RunForked)
@@ -76,7 +77,8 @@ class Entry:
         return "focused" if self.is_focused else "waiting"
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True)
+class Step:
     """Where the search stood after one racing step."""
 
     generation: int
@@ -136,6 +138,9 @@ class Archive:
         if self.baseline_id:
             return self.entries[self.baseline_id]
         return _strongest([entry for entry in self.active if entry.is_start])
+
+    def proposals_wanted(self, settings: Settings) -> int:
+        return settings.candidates if self.extended_to is None else self.extended_to
 
     def find(self, name: str) -> Entry:
         """The candidate with a unique prefix of its id, or `best` or `baseline`."""

@@ -70,6 +70,12 @@ def crash_floor(scores: Iterable[float]) -> float:
     return 2 * min([0.0, *scores])
 
 
+def full_marks(archive: Archive, scores: Iterable[float]) -> float:
+    """1 for scores within 0 to 1. On another scale, the highest of these or of anyone's mean."""
+    seen = [*scores, *(e.standing.mean for e in archive.entries.values() if e.standing)]
+    return 1.0 if all(0 <= score <= 1 for score in seen) else max(seen)
+
+
 def worst_first(episodes: Iterable[EpisodeFinished]) -> list[EpisodeFinished]:
     return sorted(episodes, key=lambda episode: (episode.outcome == "scored", episode.score))
 

@@ -5,9 +5,8 @@ from typing import Literal, Self
 
 from evolog.errors import BadInput
 from evolog.events.base import Frozen
-from evolog.events.effects import EpisodeFinished
 from evolog.projections.archive import Archive, Entry
-from evolog.projections.episodes import Episodes, Extract, Transcript, worst_first
+from evolog.projections.episodes import Episodes, Extract, Transcript, full_marks, worst_first
 from evolog.projections.setup import Setup
 
 Graded = Literal["validation", "test"]
@@ -54,7 +53,8 @@ class Failures(Frozen):
             had = [episode for episode in episodes.all(entry) if episode.task_id == task]
         else:
             had = episodes.within(entry, "test") if split == "test" else episodes.raced(entry)
-        below = _full_marks(archive, had) if below is None else below
+        if below is None:
+            below = full_marks(archive, (e.score for e in had if e.outcome == "scored"))
         wrong = worst_first(e for e in had if e.outcome != "scored" or e.score < below)
         return cls(
             candidate_id=entry.id,
@@ -68,10 +68,3 @@ class Failures(Frozen):
                 for episode in (wrong if task is None else had)[:limit]
             ],
         )
-
-
-def _full_marks(archive: Archive, had: list[EpisodeFinished]) -> float:
-    """1 for scores within 0 to 1. On another scale, the highest of these or of anyone's mean."""
-    scores = [episode.score for episode in had if episode.outcome == "scored"]
-    scores += [entry.standing.mean for entry in archive.entries.values() if entry.standing]
-    return 1.0 if all(0 <= score <= 1 for score in scores) else max(scores)

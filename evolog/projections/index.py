@@ -4,7 +4,7 @@ from typing import Self
 
 from evolog.events.base import Frozen
 from evolog.events.decisions import BlastRadius, ProposalRejected, Rejection
-from evolog.projections.archive import Archive, Entry
+from evolog.projections.archive import Archive, Entry, Step
 
 
 class Row(Frozen):
@@ -96,18 +96,9 @@ class Index(Frozen):
         return cls(candidates=rows, rejected=rejected_rows(archive))
 
 
-class Point(Frozen):
-    generation: int
-    proposals: int
-    episodes: int
-    leader_id: str
-    best: float
-    oracle: float
-
-
 class Convergence(Frozen):
-    steps: list[Point]
+    steps: list[Step]
 
     @classmethod
     def of(cls, archive: Archive) -> Self:
-        return cls(steps=[Point(**step._asdict()) for step in archive.steps])
+        return cls(steps=archive.steps)

@@ -95,23 +95,20 @@ class Omega:
     def _traces(self) -> list[Trace]:
         episodes = self.desk.episodes(self.parent)
         # The focus task's trace must not be lost to the limit.
-        episodes.sort(key=lambda episode: episode[0] != self.focus)
-        return [self.desk.trace(self.parent.id, t, r) for t, r, _ in episodes[:_EPISODES_READ]]
+        episodes.sort(key=lambda episode: episode.task != self.focus)
+        return [
+            self.desk.trace(self.parent.id, e.task, e.repeat) for e in episodes[:_EPISODES_READ]
+        ]
 
     @cached_property
     def _failures(self) -> list[Trace]:
-        top = max([self.brief.grader.ceiling or 1.0, *(t.episode.score for t in self._traces)])
-        return [t for t in self._traces if t.episode.outcome != "scored" or t.episode.score < top]
+        misses = {(miss.task.id, miss.repeat) for miss in self.desk.misses(self.parent)}
+        return [t for t in self._traces if (t.task.id, t.episode.repeat) in misses]
 
     @cached_property
     def _changes(self) -> dict[str, float]:
         """What the newest layer did to each task that it and the stack below it both met."""
-        below = self.desk.archive.entries.get(self.parent.parent_id or "")
-        before, after = (
-            self.desk.task_means(below) if below else {},
-            self.desk.task_means(self.parent),
-        )
-        return {task: after[task] - before[task] for task in after if task in before}
+        return self.desk.changes(self.parent)
 
     @property
     def _threshold(self) -> float:

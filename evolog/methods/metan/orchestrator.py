@@ -71,8 +71,8 @@ def choose_focus(desk: Desk, options: MetaNOptions, generation_size: int) -> Tas
     order = rotated(list(tasks), desk.generation, generation_size)
     if options.regression_guard and (baseline := desk.archive.baseline):
         draws: dict[str, list[float]] = {task_id: [] for task_id in tasks}
-        for task, _, score in desk.episodes(baseline):
-            draws[task.id].append(score)
+        for episode in desk.episodes(baseline):
+            draws[episode.task.id].append(episode.score)
         bests = desk.scoreboard.task_bests()
 
         def level(task_id: str) -> float:
@@ -102,8 +102,6 @@ def _holds_up(desk: Desk, entry: Entry, tolerance: float) -> bool:
     if entry.parent_id is None:
         return True
     parent = desk.archive.entries[entry.parent_id]
-    before, after = desk.task_means(parent), desk.task_means(entry)
-    shared = [task for task in after if task in before]
     if entry.standing and entry.estimate < parent.estimate - tolerance:
         return False
-    return all(after[task] >= before[task] - tolerance for task in shared)
+    return all(change >= -tolerance for change in desk.changes(entry).values())

@@ -45,7 +45,7 @@ def failures(desk: Desk, brief: Brief, parent: Entry) -> list[str]:
 def execution(desk: Desk, parent: Entry) -> list[str]:
     """Which abilities the parent really used, and the distinct ways in which its episodes went."""
     episodes = desk.episodes(parent)[:_SUMMARISED_EPISODES]
-    traces = [desk.trace(parent.id, task, repeat) for task, repeat, _ in episodes]
+    traces = [desk.trace(parent.id, episode.task, episode.repeat) for episode in episodes]
     used = sum((Counter(trace.episode.abilities or {}) for trace in traces), Counter[str]())
     counts = ", ".join(f"{ability} {count}" for ability, count in sorted(used.items()))
     courses = Counter(" > ".join(map(_step, trace.steps)) for trace in traces if trace.steps)
@@ -67,8 +67,7 @@ def _round(desk: Desk, entry: Entry) -> str:
     parent = desk.archive.entries.get(entry.parent_id or "")
     if parent is None or parent.standing is None:
         return line
-    before, after = desk.task_means(parent), desk.task_means(entry)
-    changes = [after[task] - before[task] for task in after if task in before]
+    changes = desk.changes(entry).values()
     rose, fell = sum(change > 0 for change in changes), sum(change < 0 for change in changes)
     change = clip(entry.proposed.design.rationale, 300)
     return f"{line}; against {parent.name}, {rose} tasks rose and {fell} fell. {change}"
