@@ -6,10 +6,12 @@ from importlib import import_module
 
 BENCHES = (
     "racing",
+    "lineage",
     "protocols",
     "overhead",
     "growth",
     "log",
+    "features",
     "queries",
     "page",
     "sandbox",

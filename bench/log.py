@@ -1,9 +1,11 @@
 """The log beside the `eventsourcing` library: durable appends, and rebuilding state from them.
 
-Both store 1 KB of distinct text with each event, and commit a hundred events at a time.
+Both store 1 KB of distinct text with each event, and commit a hundred events at a time. Bare
+SQLite on the log's own tables, with its rows made beforehand, shows the most that they allow.
 """
 
 import secrets
+import sqlite3
 import tempfile
 import time
 from contextlib import closing
@@ -13,6 +15,7 @@ from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate, event
 
 from evolog.events.effects import CallAnswered, CallStarted, Usage
+from evolog.log.format import text_hash
 from evolog.log.reader import Log
 from evolog.log.writer import LogWriter
 from evolog.projections.spend import Spend
@@ -73,19 +76,40 @@ def ours(path, texts):
         return written - began, time.perf_counter() - written
 
 
+def bare(path, texts):
+    LogWriter(path).close()
+    rows = [(text_hash(text), text) for text in texts]
+    events = [(f"c:{n}" if n % 2 else None, ref * 4) for n, (ref, _) in enumerate(rows)]
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA cache_size = -64000;"
+            "PRAGMA wal_autocheckpoint = 10000"
+        )
+        began = time.perf_counter()
+        for start in range(0, EVENTS, BATCH):
+            with db:
+                db.executemany("INSERT INTO texts VALUES (?, ?)", rows[start : start + BATCH])
+                db.executemany(
+                    "INSERT INTO events VALUES (NULL, 0, 'call_answered', 1, ?, ?, zeroblob(16))",
+                    events[start : start + BATCH],
+                )
+        return (time.perf_counter() - began,)
+
+
 def measure():
     texts = [secrets.token_hex(512) for _ in range(EVENTS)]
-    times = {ours: [], theirs: []}
-    for _ in range(3):
+    times = {ours: [], theirs: [], bare: []}
+    for _ in range(5):
         for store, taken in times.items():
             with tempfile.TemporaryDirectory() as scratch:
                 taken.append(store(Path(scratch, "log.db"), texts))
-    (append, rebuild), (their_append, their_rebuild) = (
+    (append, rebuild), (their_append, their_rebuild), (bare_append,) = (
         map(min, zip(*t, strict=True)) for t in times.values()
     )
     return {
         "durable appends a second": EVENTS / append,
         "append: times faster than eventsourcing": their_append / append,
+        "the same for bare SQLite on the log's tables": their_append / bare_append,
         "events folded a second": EVENTS / rebuild,
         "rebuild: times faster than eventsourcing": their_rebuild / rebuild,
     }

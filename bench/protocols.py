@@ -2,13 +2,13 @@
 
 import tempfile
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 
 from bench import command
 from bench.endpoint import endpoint
 
 LATENCY_S = 0.2
-SEEDS = 20
+SEEDS = 30
 TIMED_SEEDS = 4
 ADAS = {"method": "adas", "candidates": 15, "workers": 3, "concurrency": 128}
 MFLOW = {"method": "mflow", "candidates": 12, "concurrency": 128}
@@ -23,19 +23,23 @@ def measure():
             took = command.search(folder, 110, 78, base_url=url, exhaustive=exhaustive, **options)
             return server.stats(url)["calls"], took.wall_s / LATENCY_S
 
-        def mean(options, seeds, **world):
-            runs = [search(options, seed=seed, **world) for seed in range(seeds)]
-            return [fmean(column) for column in zip(*runs, strict=True)]
+        def saving(name, options, seeds, **world):
+            full = search(options, exhaustive=True)[0]
+            calls = [search(options, seed=seed, **world)[0] for seed in range(seeds)]
+            ratio = full / fmean(calls)
+            return {
+                f"{name}: calls under --exhaustive": full,
+                f"{name}: times fewer calls": ratio,
+                f"{name}: its standard error": ratio * stdev(calls) / fmean(calls) / seeds**0.5,
+            }
 
-        full_calls, full_wall = search(ADAS, exhaustive=True, latency=LATENCY_S)
-        calls, wall = mean(ADAS, SEEDS)[0], mean(ADAS, TIMED_SEEDS, latency=LATENCY_S)[1]
+        timed = [search(ADAS, seed=seed, latency=LATENCY_S)[1] for seed in range(TIMED_SEEDS)]
         return {
-            "ADAS: calls under --exhaustive": full_calls,
-            "ADAS: times fewer calls": full_calls / calls,
-            "ADAS, all equally good: times fewer calls": full_calls
-            / mean(ADAS, SEEDS // 2, step=0)[0],
-            "ADAS: wall time in latencies": wall,
-            "ADAS: the same under --exhaustive": full_wall,
-            "MFlow: times fewer calls": search(MFLOW, exhaustive=True)[0]
-            / mean(MFLOW, SEEDS // 2)[0],
+            "ADAS: wall time in latencies": fmean(timed),
+            "ADAS: the same under --exhaustive": search(ADAS, exhaustive=True, latency=LATENCY_S)[
+                1
+            ],
+            **saving("ADAS", ADAS, SEEDS),
+            **saving("ADAS, all equally good", ADAS, SEEDS // 2, step=0),
+            **saving("MFlow", MFLOW, SEEDS // 2),
         }

@@ -27,7 +27,7 @@ PLOT = Path("runs/simulation.png")
 # Name, options of the search, and settings of the world.
 PROTOCOLS = [
     ("default", {}, {}),
-    ("default, 60 proposals", {"candidates": 3 * PROPOSALS}, {}),
+    ("default, 40 proposals", {"candidates": 2 * PROPOSALS}, {}),
     ("--exhaustive", {"exhaustive": True}, {}),
     ("resampling", {"exhaustive": True, "repeats": 1}, {"inherit": 0}),
 ]

@@ -8,12 +8,16 @@ up, so a good candidate that is wrongly dropped takes its descendants with it.
 import math
 import random
 import re
+import zlib
+from collections import Counter
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
 SKILL = re.compile(r"skill=(-?\d+\.\d+)")
-_DIFFICULTY = NormalDist(0, 1.5)
-_QUIRK = 0.7
+STEP = 0.35
+DIFFICULTY = 1.5
+"""The spread of the tasks, in log-odds."""
+QUIRK = 0.7
 """How far each candidate departs on each task from what skill and difficulty predict."""
 
 
@@ -33,7 +37,7 @@ def program(skill, calls=1):
 
 def accuracy(skill):
     """The share of all possible tasks that a candidate of this skill gets right."""
-    spread = NormalDist(0, math.hypot(_DIFFICULTY.stdev, _QUIRK))
+    spread = NormalDist(0, math.hypot(DIFFICULTY, QUIRK))
     return fmean(_logistic(skill - spread.inv_cdf((n + 0.5) / 200)) for n in range(200))
 
 
@@ -43,17 +47,18 @@ class World:
     latency: float = 0
     calls: int = 1
     """For each task, of a proposed program."""
-    step: float = 0.35
+    step: float = STEP
     """The spread of a child around its parent. At 0, all candidates are equally good."""
     inherit: int = 1
     """At 0, every proposal is drawn afresh from the first candidate."""
 
     def __post_init__(self):
         self._luck = random.Random(self.seed)
+        self._asked = Counter()
 
     def is_right(self, task, skill):
-        difficulty = random.Random(f"{self.seed} {task}").gauss(0, _DIFFICULTY.stdev)
-        quirk = random.Random(f"{self.seed} {task} {skill}").gauss(0, _QUIRK)
+        difficulty = random.Random(f"{self.seed} {task}").gauss(0, DIFFICULTY)
+        quirk = random.Random(f"{self.seed} {task} {skill}").gauss(0, QUIRK)
         return self._luck.random() < _logistic(skill - difficulty + quirk)
 
     def child_of(self, skill):
@@ -62,6 +67,10 @@ class World:
         return round(skill * self.inherit + moved, 6)
 
     def reply(self, text):
+        # Luck goes by the request and how often it has come, so arrival order does not move it.
+        request = zlib.crc32(text.encode())
+        self._asked[request] += 1
+        self._luck.seed(f"{self.seed} {request} {self._asked[request]}")
         if text.startswith(("You design agents", "You improve a team", "You are Omega")):
             return self._propose(text)
         task, skills = re.search(r"Puzzle (\d+)", text), SKILL.findall(text)
