@@ -14,7 +14,7 @@ from pathlib import Path
 from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate, event
 
-from evolog.events.effects import CallAnswered, CallStarted, Usage
+from evolog.events.effects import CallAnswered, CallFailed, CallStarted, Usage
 from evolog.log.format import text_hash
 from evolog.log.reader import Log
 from evolog.log.writer import LogWriter
@@ -48,7 +48,10 @@ def theirs(path, texts):
 
 
 def ours(path, texts):
-    """No snapshot is saved, so the projection is folded from the first event."""
+    """Each event refers to a new text, as a call's do.
+
+    No snapshot is saved, so the projection is folded from the first event.
+    """
     with closing(LogWriter(path)) as writer:
         began = time.perf_counter()
         for number, text in enumerate(texts):
@@ -76,6 +79,17 @@ def ours(path, texts):
         return written - began, time.perf_counter() - written
 
 
+def ours_inline(path, texts):
+    """Each event holds its own kilobyte, as the other library's do."""
+    with closing(LogWriter(path)) as writer:
+        began = time.perf_counter()
+        for number, text in enumerate(texts):
+            writer.append(CallFailed(key=f"c:{number}", error=text, maybe_billed=False))
+            if number % BATCH == BATCH - 1:
+                writer.commit_now()
+        return (time.perf_counter() - began,)
+
+
 def bare(path, texts):
     LogWriter(path).close()
     rows = [(text_hash(text), text) for text in texts]
@@ -98,17 +112,19 @@ def bare(path, texts):
 
 def measure():
     texts = [secrets.token_hex(512) for _ in range(EVENTS)]
-    times = {ours: [], theirs: [], bare: []}
+    times = {ours: [], theirs: [], ours_inline: [], bare: []}
     for _ in range(5):
         for store, taken in times.items():
             with tempfile.TemporaryDirectory() as scratch:
                 taken.append(store(Path(scratch, "log.db"), texts))
-    (append, rebuild), (their_append, their_rebuild), (bare_append,) = (
+    (append, rebuild), (their_append, their_rebuild), (inline,), (bare_append,) = (
         map(min, zip(*t, strict=True)) for t in times.values()
     )
     return {
-        "durable appends a second": EVENTS / append,
-        "append: times faster than eventsourcing": their_append / append,
+        "1 KB events: durable appends a second": EVENTS / inline,
+        "1 KB events: times faster than eventsourcing": their_append / inline,
+        "1 KB texts stored by hash: durable appends a second": EVENTS / append,
+        "1 KB texts stored by hash: times faster than eventsourcing": their_append / append,
         "the same for bare SQLite on the log's tables": their_append / bare_append,
         "events folded a second": EVENTS / rebuild,
         "rebuild: times faster than eventsourcing": their_rebuild / rebuild,

@@ -72,6 +72,7 @@ def test_a_fork_with_another_method_builds_on_the_archive(search, tmp_path):
     fork = evolog.open_run(tmp_path / "fork")
     assert [row.id for row in fork.archive()[:2]] == [row.id for row in run.archive()]
     assert (fork.summary().method, fork.summary().best.test) == ("metan", 1)
+    assert read(fork.folder, "best.json")["rules"]["task_calls"] == 50
     assert (
         events(fork.folder, "tasks_split")[0]["test"]
         == events(run.folder, "tasks_split")[0]["test"]
@@ -158,7 +159,7 @@ def test_evaluate_scores_a_lone_bundle_and_refuses_its_selection_tasks(search, t
     assert_replays(tmp_path / "evaluation")
 
 
-def test_the_continual_protocol_carries_notes_and_keeps_its_own_state(serve, tmp_path):
+def test_the_continual_protocol_carries_notes_and_keeps_its_own_state(serve, tmp_path, monkeypatch):
     def script(call):
         if "has just finished a task" in call.prompt:
             assert "SECRET" not in call.text
@@ -188,4 +189,10 @@ def test_the_continual_protocol_carries_notes_and_keeps_its_own_state(serve, tmp
     cli("evaluate", test=later, out=tmp_path / "b", state=state, **continual)
     assert [read(tmp_path / name)["score"] for name in ("standard", "a", "b")] == [0, 0.8, 1]
     assert sum(call["phase"] == "memory" for call in events(tmp_path / "a", "call_started")) == 5
+
+    state.write_text("Another user's file.")
+    monkeypatch.setenv("EVOLOG_HOME", str(tmp_path / "another home"))
+    cli("resume", tmp_path / "a")
+    assert state.read_text() == "Another user's file."
+    assert read(tmp_path / "a", "state.json")["notes"] == {"root": "skill 100"}
     assert_replays(tmp_path / "b")

@@ -4,7 +4,6 @@ import csv
 import json
 import shutil
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -16,9 +15,7 @@ from evolog.log.writer import LogWriter
 from evolog.report.documents import file_name
 from evolog.report.schemas import DOCUMENTS
 from tests.support import golden_export, sums
-from tests.support.runs import METHODS, artifacts, cli, events, read
-
-GOLDEN = Path(__file__).parent.parent / "golden" / "1"
+from tests.support.runs import GOLDEN, GOLDEN_RUNS, METHODS, artifacts, cli, events, read
 
 
 def lines(path):
@@ -39,11 +36,10 @@ def plain(search):
     return search(candidates=0, start=sums.program(50))
 
 
-@pytest.mark.skipif(not GOLDEN.exists(), reason="golden/1 has not been recorded")
-@pytest.mark.parametrize("method", METHODS)
-def test_a_golden_log_exports_to_the_recorded_tree(method):
-    recorded = (GOLDEN / method / golden_export.NAME).read_text()
-    assert golden_export.export_hashes(GOLDEN / method) == recorded
+@pytest.mark.parametrize("name", GOLDEN_RUNS)
+def test_a_golden_log_exports_to_the_recorded_tree(name):
+    recorded = (GOLDEN / name / golden_export.NAME).read_text()
+    assert golden_export.export_hashes(GOLDEN / name) == recorded
 
 
 @pytest.mark.parametrize("method", METHODS)

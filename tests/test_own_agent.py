@@ -404,7 +404,7 @@ def test_two_agents_never_share_a_run(half_measured, write, command, tmp_path, a
         with pytest.raises(evolog.BadInput, match="agent has changed"):
             evolog.resume(run.folder)
 
-    fork = evolog.resume(evolog.fork(run.folder, tmp_path / "fork", task_calls=9).folder)
+    fork = evolog.resume(evolog.fork(run.folder, tmp_path / "fork", remeasure=True).folder)
     assert (fork.summary().best.validation, len(solver_calls(run.endpoint))) == (0, 5)
     agent("ask(question)")
     assert outcomes(evolog.resume(run.folder)) == ["scored"] * 4
@@ -422,7 +422,7 @@ def test_an_edit_to_the_agent_during_a_run_pauses_it(measure, command):
     agent = command("print(ask(question)); open(__file__, 'a').write('# Edited')")
     run = measure(agent_command=agent, concurrency=1)
     assert "mine.py has changed" in events(run.folder, "run_paused")[0]["message"]
-    assert outcomes(run) == ["scored"]
+    assert outcomes(run) in ([], ["scored"])  # The pause may come before the first is graded.
 
 
 def test_an_agent_that_cannot_run_after_a_resume_is_not_scored(half_measured, command, monkeypatch):

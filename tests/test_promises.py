@@ -7,16 +7,25 @@ import shutil
 import signal
 import sqlite3
 import time
-from pathlib import Path
 
 import pytest
 
 import evolog
 from tests.support import sums
 from tests.support.endpoint import Endpoint
-from tests.support.runs import METHODS, MODELS, artifacts, cli, copy_until, events, read, spawn
+from tests.support.runs import (
+    GOLDEN,
+    GOLDEN_RUNS,
+    METHODS,
+    MODELS,
+    artifacts,
+    cli,
+    copy_until,
+    events,
+    read,
+    spawn,
+)
 
-GOLDEN = Path(__file__).parent.parent / "golden"
 SETTINGS = {
     **MODELS,
     "candidates": 4,
@@ -138,10 +147,9 @@ def test_no_test_task_reaches_the_proposer_or_any_call_before_selection(whole, s
     assert events(run.folder, "winner_selected")[0]["seq"] < first_test["seq"]
 
 
-@pytest.mark.parametrize(
-    "folder", sorted(GOLDEN.glob("*/*/")), ids=lambda path: f"{path.parent.name}/{path.name}"
-)
-def test_golden_logs_replay_to_their_artifacts(folder, tmp_path):
+@pytest.mark.parametrize("name", GOLDEN_RUNS)
+def test_golden_logs_replay_to_their_artifacts(name, tmp_path):
+    folder = GOLDEN / name
     cli("replay", folder, out=tmp_path)
     assert artifacts(tmp_path) == artifacts(folder)
     assert evolog.load_bundle(folder).bundle.id == read(folder)["best"]["id"]
@@ -154,6 +162,21 @@ def test_the_newest_golden_logs_have_their_decisions_checked(tmp_path):
         for run in newest.iterdir()
     }
     assert all(checked[method] for method in METHODS)
+
+
+@pytest.mark.parametrize("method", ["adas", "mflow"])
+def test_a_run_of_the_first_release_goes_on_through_a_fork(serve, tmp_path, method):
+    old, endpoint = shutil.copytree(GOLDEN / "1" / method, tmp_path / "old"), serve()
+    assert "evolog fork" in cli("resume", old, candidates=4, status=2).stderr
+    fork = evolog.fork(old, tmp_path / "fork", candidates=4, base_url=endpoint.url)
+    assert not events(fork.folder, "episode_finished")  # Today's grader reads every reply again.
+    assert sum(evolog.resume(fork.folder).summary().proposals.values()) == 4
+    before = [row["id"] for row in read(old, "archive/index.json")["candidates"]]
+    assert [row.id for row in fork.archive()][: len(before)] == before
+    inherited, held = (len(events(folder, "call_answered")) for folder in (old, fork.folder))
+    assert len(endpoint.calls) == held - inherited
+    assert fork.summary().baseline.validation == read(old)["baseline"]["validation"]
+    assert evolog.replay(fork.folder, tmp_path / "again").decisions_checked
 
 
 def test_ctrl_c_pauses_and_keeps_the_replies_in_flight(serve, tmp_path):

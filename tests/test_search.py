@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 from collections import Counter
 
 import numpy as np
@@ -16,7 +17,8 @@ from evolog.events.tasks import Task
 from evolog.intervals import paired
 from evolog.tasks.splits import split_sizes, split_tasks
 from tests.support import sums
-from tests.support.runs import MODELS, cli, events, read
+from tests.support.endpoint import completion
+from tests.support.runs import METHODS, MODELS, cli, events, read
 
 QUICK = {"start": sums.program(40), "candidates": 1}
 
@@ -57,7 +59,7 @@ def test_a_dry_run_of_mgsm_needs_no_key_files_or_network(options, sizes, tmp_pat
     "options", [{}, {"exhaustive": True}, {"method": "mflow"}, {"method": "metan"}]
 )
 def test_the_estimated_range_holds_the_calls_made(search, options):
-    estimate = plan_search(sums.tasks(), **MODELS, candidates=2, **options).estimate
+    estimate = evolog.dry_run(sums.tasks(), **MODELS, candidates=2, **options).estimate
     assert estimate.fewest_calls <= len(search(**options).endpoint.calls) <= estimate.most_calls
 
 
@@ -378,3 +380,27 @@ def test_replay_replaces_its_own_artifacts_but_not_the_users_files(search, tmp_p
     (tmp_path / "best.py").write_text("mine")
     assert "best.py" in cli("replay", run.folder, out=tmp_path, status=2).stderr
     assert (tmp_path / "best.py").read_text() == "mine"
+
+
+def test_a_run_is_kept_even_if_its_endpoint_counted_no_prompt_tokens(search, tmp_path):
+    usage = {"prompt_tokens": 0, "completion_tokens": 20}
+    run = search(lambda call: completion(sums.world(call), usage=usage), candidates=0)
+    tasks = sums.write_tasks(tmp_path / "tasks.jsonl")
+    for words in (["--yes"], ["--dry-run"]):
+        options = {"out": run.folder, "base_url": run.endpoint.url, **MODELS}
+        assert "already holds a run" in cli("search", tasks, *words, **options, status=2).stderr
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_proposer_is_shown_what_fell_short_on_a_scale_that_ends_at_zero(search, method):
+    def grade(task, answer):
+        return (0, "SPOT ON") if answer.endswith(task.answer) else (-3, "WIDE")
+
+    run = search(method=method, start=sums.program(70), grader=grade, candidates=1)
+    prompt = run.endpoint.prompts("proposer")[0]
+    assert "WIDE" in prompt
+    if method == "metan":  # Omega is shown successes too, and is told how many are not.
+        shown, short = re.search(r"Of (\d+) episodes, (\d+) fell short", prompt).groups()
+        assert 0 < int(short) < int(shown)
+    else:
+        assert "SPOT ON" not in prompt

@@ -23,6 +23,9 @@ from evolog_cli.watching import watch
 @click.argument("run", type=PATH)
 @click.option("--out", type=PATH, required=True, metavar="NEW", help="The new run's folder.")
 @click.option("--at", type=int, metavar="EVENT", help="The last event to inherit. [the newest]")
+@click.option(
+    "--remeasure", is_flag=True, help="Measure the candidates again, on the recorded replies."
+)
 @ignored_yes
 @flags(Settings, "The search")
 @flags(Conditions, "Endpoints and caps")

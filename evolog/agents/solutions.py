@@ -13,6 +13,7 @@ from pydantic import JsonValue
 from evolog.agents.asking import Asker, Draw, Purpose, Unusable
 from evolog.agents.host import Host
 from evolog.canonical import clip, digest, well_formed
+from evolog.events.effects import GRADE
 from evolog.models import formats
 from evolog.models.chat import Request, conversation
 from evolog.sandbox.confined import Confinement, Job
@@ -45,7 +46,7 @@ class Solution:
         async def run() -> JsonValue:
             return (await grader.grade(task, self._result, self)).model_dump()
 
-        return Grade.model_validate(await self._once("g", run))
+        return Grade.model_validate(await self._once(GRADE, run))
 
     async def output(self) -> str:
         """What the result, which is Python, returns from `solve(prompt)` or else prints."""
@@ -61,7 +62,7 @@ class Solution:
             error = done.error and f"{done.error}\n{clip(done.stderr, 800)}".strip()
             return [error, done.stdout.strip() if done.value is None else str(done.value)]
 
-        error, output = cast(list[str], await self._once("s", run))
+        error, output = cast(list[str], await self._once("s:", run))
         if error:
             raise ProgramFailed(f"the script failed: {error}")
         return output
@@ -106,11 +107,11 @@ class Solution:
         text = await host.world.effects.insist(self._place, request, purpose, usable)
         return cast(dict[str, str], formats.read_reply(request, text))
 
-    async def _once(self, kind: str, effect: Callable[[], Awaitable[JsonValue]]) -> JsonValue:
+    async def _once(self, prefix: str, effect: Callable[[], Awaitable[JsonValue]]) -> JsonValue:
         async def with_draws() -> JsonValue:
             return [await effect(), [list(draw) for draw in self._asker.draws]]
 
-        record = await self._host.world.effects.once(f"{kind}:{self._place}", with_draws)
+        record = await self._host.world.effects.once(prefix + self._place, with_draws)
         value, draws = cast(list[Any], record)
         self._draws = [Draw(*draw) for draw in draws]
         return cast(JsonValue, value)

@@ -35,10 +35,9 @@ def require_same_agent(log: Log, source: AgentSource) -> None:
     hashes = {scored.source_hash, source.source_hash} - {None}
     if len(hashes) > 1 or _names(scored) != _names(source):
         was = scored.function or shlex.join(scored.command) or "a function given in Python"
-        calls = Setup.of(log).settings.task_calls + 1
         raise BadInput(
             f"The agent has changed since it was scored as {was}. Restore it, or resume "
-            f"`evolog fork {log.path.parent} --out NEW --task-calls {calls}`, which measures the "
+            f"`evolog fork {log.path.parent} --out NEW --remeasure`, which measures the "
             "candidates again and reuses the replies that match."
         )
 

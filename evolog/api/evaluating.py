@@ -16,6 +16,7 @@ from evolog.api.planning import Plan, graded, load_tasks
 from evolog.api.run import PathLike
 from evolog.api.sources import Loaded
 from evolog.api.starts import Start, as_design, read_start
+from evolog.api.trust import trust
 from evolog.api.vetting import bundle_settings
 from evolog.errors import BadInput
 from evolog.events.candidates import Bundle
@@ -75,12 +76,14 @@ def plan_evaluation(
         agent=bundle.agent if bundle else agent_spec(agent, None, ()),
         memories=memories,
     )
+    if state_path := state_out and str(Path(state_out).resolve()):
+        trust(state_path)
     conditions = fix_conditions(
         started,
         options.conditions(settings),
         code,
         task_files=loaded.files,
-        state_path=state_out and str(Path(state_out).resolve()),
+        state_path=state_path,
     )
     return Plan(started, loaded.tasks, conditions, code, {"test": len(tested)})
 

@@ -1,5 +1,6 @@
 """Branching off from a run."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +9,18 @@ from evolog.api.host_code import HostCode
 from evolog.api.inheriting import inherited_start, write_descendant
 from evolog.api.options import Options, flag, resolve
 from evolog.api.run import PathLike, Run
-from evolog.engine.method import Brief
+from evolog.engine.method import Brief, Method
 from evolog.errors import BadInput
 from evolog.events import Event
 from evolog.events import decisions as d
-from evolog.events.effects import EffectRecorded, EpisodeFinished
+from evolog.events.effects import EffectRecorded, EpisodeFinished, is_grade
 from evolog.events.lifecycle import (
     ConditionsSet,
     RunPaused,
     RunStarted,
 )
 from evolog.events.settings import Conditions, Settings
+from evolog.events.tasks import Suite
 from evolog.log.reader import Log
 from evolog.methods import EVALUATE, find_method
 from evolog.projections.archive import Archive
@@ -36,13 +38,15 @@ _RANKINGS = (
     d.CandidatesTested,
     d.MemoriesKept,
 )
-_MEASUREMENTS = (EpisodeFinished, EffectRecorded, *_RANKINGS)
 
 
-def fork(run: PathLike, out: PathLike, *, at: int | None = None, **options: Any) -> Run:
+def fork(
+    run: PathLike, out: PathLike, *, at: int | None = None, remeasure: bool = False, **options: Any
+) -> Run:
     """A new, paused run that has the split, archive and replies of another as of event `at`.
 
-    If the options change how an episode goes, the candidates are kept and measured again.
+    The candidates are measured again if the options change how an episode goes, or with
+    `remeasure`.
     """
     with Log(Run(run, at).log_path) as whole:
         last = whole.last_seq()
@@ -51,13 +55,13 @@ def fork(run: PathLike, out: PathLike, *, at: int | None = None, **options: Any)
             raise BadInput("This run's regrading is not finished. Resume it first.")
         with Log(Path(run), at or last) as log:
             started, conditions = _changed(setup, log, options)
-            dropped = _outdated(setup.started, started)
+            is_outdated = _outdated(setup.started, started, remeasure=remeasure)
             write_descendant(
                 setup,
                 log,
                 Path(out),
                 started,
-                lambda event, _: None if isinstance(event, dropped) else event,
+                lambda event, _: None if is_outdated(event) else event,
                 {"test_openings": archive.test_openings},
                 [conditions, RunPaused(reason="forked", message="It has just been forked.")],
             )
@@ -79,9 +83,9 @@ def _changed(setup: Setup, log: Log, given: dict[str, Any]) -> tuple[RunStarted,
                 f"A fork keeps the tasks, split and grader. For {flag(name)}, use {other}."
             )
     values = {**dict(old), **old.method_options, **options.values}
-    if method_name != old.method:  # Its proposals are counted beyond those already made.
-        own = options.values.get("candidates", method.defaults.get("candidates", 0))
-        values["candidates"] = len(Archive.of(log).proposals) + own
+    if method_name != old.method:
+        values |= _switched_defaults(old, method) | options.values
+        values["candidates"] += len(Archive.of(log).proposals)
     settings = Options(values).settings()
     started = inherited_start(setup, settings=settings)
     method(Brief(settings, setup.suite, make_grader(setup.suite.grader), started.tools))
@@ -96,17 +100,33 @@ def _changed(setup: Setup, log: Log, given: dict[str, Any]) -> tuple[RunStarted,
     return started, fix_conditions(started, conditions, code, earlier, task_files={})
 
 
+def _switched_defaults(old: Settings, method: type[Method]) -> dict[str, int]:
+    """Another method's own number of proposals, and no less room than it usually has."""
+    usual = {name: field.default for name, field in Settings.model_fields.items()}
+    was, now = usual | dict(find_method(old.method).defaults), usual | dict(method.defaults)
+    unchosen = [name for name in ("repeats", "task_calls") if getattr(old, name) == was[name]]
+    return {"candidates": now["candidates"]} | {n: max(was[n], now[n]) for n in unchosen}
+
+
 def _models(settings: Settings) -> tuple[str | None, ...]:
     return settings.model, settings.proposer_model, settings.judge_model
 
 
-def _outdated(old: RunStarted, new: RunStarted) -> tuple[type[Event], ...]:
-    """The kinds of event that no longer hold under the new settings. Replies always do."""
+def _outdated(old: RunStarted, new: RunStarted, *, remeasure: bool) -> Callable[[Event], bool]:
+    """Which events no longer hold in the fork. Replies always do."""
     before, after = old.settings, new.settings
     if (
-        old.rules != new.rules
+        remeasure
+        or old.rules != new.rules
         or before.model_for("solver") != after.model_for("solver")
         or any(getattr(before, name) != getattr(after, name) for name in _EPISODE_SETTINGS)
     ):
-        return _MEASUREMENTS
-    return _RANKINGS if after.repeats < before.repeats else ()
+        return lambda event: isinstance(event, (EpisodeFinished, EffectRecorded, *_RANKINGS))
+    if old.logic_version != new.logic_version and _reads_answers(old.suite):
+        return lambda event: isinstance(event, (EpisodeFinished, *_RANKINGS)) or is_grade(event)
+    return lambda event: after.repeats < before.repeats and isinstance(event, _RANKINGS)
+
+
+def _reads_answers(suite: Suite) -> bool:
+    """Whether it is evolog that reads the answers, which another release may do another way."""
+    return not (suite.grader.is_users or suite.problems or make_grader(suite.grader).tools)

@@ -1,5 +1,6 @@
 """The state file of the continual protocol: what members remember, and which tasks they met."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from pydantic import ValidationError
 
 from evolog.agents.candidates import candidate_id
 from evolog.api.run import PathLike
+from evolog.api.trust import is_trusted
 from evolog.canonical import canonical_json
 from evolog.errors import BadInput
 from evolog.events.candidates import Candidate, Memories
@@ -56,4 +58,7 @@ def save_state(
 def save_state_of(setup: Setup, archive: Archive) -> None:
     before, path = setup.started.memories, setup.latest.state_path
     if before and path and archive.memories is not None:
+        if not is_trusted(path):  # Someone else's log must not choose a file to replace.
+            path = str(setup.log.path.with_name("state.json"))
+            logging.getLogger("evolog").warning(f"The members' notes are in {path}.")
         save_state(path, before, archive.memories, list(setup.tasks.values()))

@@ -13,7 +13,7 @@ from evolog.api.options import flag, resolve
 from evolog.api.run import PathLike, Run
 from evolog.errors import BadInput
 from evolog.events import Event
-from evolog.events.effects import INHERITED, EffectRecorded, EpisodeFinished
+from evolog.events.effects import INHERITED, EffectRecorded, EpisodeFinished, is_grade
 from evolog.events.settings import Conditions
 from evolog.log.lock import locked
 from evolog.log.reader import Log
@@ -66,7 +66,7 @@ async def aregrade(
             require_backend(conditions)
 
         def inherit(event: Event, writer: LogWriter) -> Event | None:
-            if isinstance(event, EffectRecorded) and event.key.startswith(("g:", INHERITED)):
+            if is_grade(event):
                 return None
             if not isinstance(event, EpisodeFinished):
                 return event

@@ -1,4 +1,4 @@
-"""The addresses and commands that the user has given on this machine.
+"""The addresses, commands and files to write that the user has given on this machine.
 
 A log may be someone else's, so what it names is not taken on its word. Each thing given leaves
 an empty file in `EVOLOG_HOME`, named by its hash.

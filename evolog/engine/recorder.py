@@ -12,9 +12,10 @@ E = TypeVar("E", bound=Event)
 class Recorder:
     """It keeps nothing but the spend, for a loaded bundle."""
 
+    log: Log | None = None
+
     def __init__(self) -> None:
         self.spend = Spend()
-        self.log: Log | None = None
 
     def find(self, kind: type[E], key: str) -> E | None:
         return None

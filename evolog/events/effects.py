@@ -15,6 +15,8 @@ FIRST_PROBE_REPEAT = 1000
 PROBE_REPEATS = range(FIRST_PROBE_REPEAT, 1_000_000)
 FIRST_CONTROL_REPEAT = PROBE_REPEATS.stop
 
+GRADE = "g:"
+"""Starts the key under which the grade of a script is recorded."""
 INHERITED = "o:"
 """Starts the key under which a regraded run keeps an episode as it was first graded."""
 
@@ -124,6 +126,11 @@ class EpisodeFinished(Event):
     @property
     def text_refs(self) -> tuple[str | None, ...]:
         return (self.result, self.feedback, self.trace)
+
+
+def is_grade(event: Event) -> bool:
+    """Whether it holds a grader's work, other than as a finished episode."""
+    return isinstance(event, EffectRecorded) and event.key.startswith((GRADE, INHERITED))
 
 
 def episode_key(candidate_id: str, task_id: str, repeat: int) -> str:

@@ -28,6 +28,5 @@ def text_hash(text: str) -> str:
 
 def event_hash(previous: bytes, time_ms: int, type_name: str, version: int, body: str) -> bytes:
     """An event's link in the chain. It covers texts too, since the body holds their hashes."""
-    return hashlib.sha256(previous + f"{time_ms} {type_name} {version} {body}".encode()).digest()[
-        :16
-    ]
+    content = f"{time_ms} {type_name} {version} {body}".encode()
+    return hashlib.sha256(previous + content).digest()[:16]

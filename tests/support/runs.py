@@ -6,12 +6,15 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 from click.testing import CliRunner
 
 from evolog.report.artifacts import ARTIFACTS
 from evolog_cli import main
 
+GOLDEN = Path(__file__).parents[2] / "golden"
+GOLDEN_RUNS = [str(run.relative_to(GOLDEN)) for run in sorted(GOLDEN.glob("*/*/"))]
 METHODS = ("adas", "mflow", "metan")
 MODELS = {"model": "solver", "proposer_model": "proposer"}
 
