@@ -129,6 +129,17 @@ def test_regrade_rescores_without_calls_and_keeps_the_decisions(search, tmp_path
     cli("verify", regraded.folder)
 
 
+def test_a_paused_regrade_shows_no_score_of_the_old_grader(search, tmp_path):
+    run = search(**SMALL)
+    paused = evolog.regrade(run.folder, lambda task, answer: None, out=tmp_path / "regraded")
+    summary = paused.summary()
+    assert (summary.status, summary.lift.validation) == ("paused", None)
+    assert summary.oracle.validation is None
+    assert [(row.score, row.estimate) for row in paused.archive()] == [(None, None)] * 3
+    for query in ("status", "archive", "tree", "lineage", "why", "show"):
+        cli(query, paused.folder)
+
+
 def test_the_bundle_is_frozen_before_the_test_is_opened(serve, tmp_path):
     folder, seen = tmp_path / "run", set()
 

@@ -28,6 +28,7 @@ class Entry:
     rolled_back: list[int] = field(default_factory=list)
     withdrawal: d.CandidateWithdrawn | None = None
     test: d.TestScore | None = None
+    awaits_regrade: bool = False
 
     @property
     def id(self) -> str:
@@ -48,6 +49,11 @@ class Entry:
     @property
     def parent_id(self) -> str | None:
         return self.proposed.origin.parent_id if self.proposed.origin else None
+
+    @property
+    def reportable(self) -> d.Standing | None:
+        """Its standing, unless that is still the old grader's."""
+        return None if self.awaits_regrade else self.standing
 
     @property
     def episodes(self) -> int:
@@ -213,7 +219,7 @@ class Archive:
         for standing in event.standings:
             entry = self.entries[standing.candidate_id]
             self.episodes += standing.episodes - entry.episodes
-            entry.standing = standing
+            entry.standing, entry.awaits_regrade = standing, False
         for verdict in event.verdicts:
             self.entries[verdict.candidate_id].verdict = verdict
         self.leader_id = event.leader_id
@@ -241,7 +247,7 @@ class Archive:
         self.stop_reason = self.stop_reason or "regraded"
         self.control, self.tested, self.finished = None, None, False
         for entry in self.entries.values():
-            entry.probes, entry.test = [], None
+            entry.probes, entry.test, entry.awaits_regrade = [], None, True
 
     def _reopen_search(self) -> None:
         self.stop_reason, self.finish_requested = None, False

@@ -34,7 +34,7 @@ class Row(Frozen):
     @classmethod
     def of(cls, entry: Entry, **more: object) -> Self:
         """`more` holds the fields that a subclass adds."""
-        standing, origin = entry.standing, entry.proposed.origin
+        standing, origin = entry.reportable, entry.proposed.origin
         return cls(
             id=entry.id,
             parent_id=entry.parent_id,
@@ -64,7 +64,7 @@ def less(left: float | None, right: float | None) -> float | None:
 
 def gain(entry: Entry | None, other: Entry | None) -> float | None:
     """The first one's estimate less the other's, if both have been measured."""
-    if not (entry and entry.standing and other and other.standing):
+    if not (entry and entry.reportable and other and other.reportable):
         return None
     return less(entry.estimate, other.estimate)
 

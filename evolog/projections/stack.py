@@ -74,10 +74,10 @@ class Stack(Frozen):
         return cls(
             candidate_id=entry.id,
             name=entry.name,
-            score=entry.standing and entry.standing.mean,
+            score=entry.reportable and entry.reportable.mean,
             base_id=base.id,
             base_name=base.name,
-            base_score=base.standing and base.standing.mean,
+            base_score=base.reportable and base.reportable.mean,
             layers=[layers.at(*pair) for pair in enumerate(entry.candidate.layers, 2)],
             withdrawal=entry.withdrawal,
         )
@@ -135,7 +135,7 @@ class _Layers:
             name=entry.name,
             proposal=origin and origin.number,
             rationale=entry.proposed.design.rationale,
-            score=entry.standing and entry.standing.mean,
+            score=entry.reportable and entry.reportable.mean,
             effect=gain(entry, self._archive.entries.get(entry.parent_id or "")),
         )
 

@@ -112,7 +112,7 @@ def summarise(setup: Setup, archive: Archive) -> Summary:
 
     best = scores(archive.best)
     oracle = Oracle(
-        validation=archive.steps[-1].oracle if archive.steps else None,
+        validation=archive.steps[-1].oracle if archive.steps and not archive.regrading else None,
         test=tested and tested.oracle,
     )
     outcomes = (p.reason if isinstance(p, ProposalRejected) else "kept" for p in archive.proposals)
