@@ -77,16 +77,24 @@ def math_grader():
         (r"\boxed{12}. No. Answer: 18", "18"),
         ("Answer: 1.5e3", "1500"),
         ("Answer: 1/0", None),
-        ("<answer>18</answer> after 3 steps", "18"),
+        ("<think>The answer is 12?</think><answer>18</answer>\nThat took 3 steps", "18"),
+        ("<answer>\nShe sells 16 - 7 = 9.\nShe makes 9 * 2 = 18.\n</answer>", "18"),
+        ("<answer>12</answer>\nNo. Answer: 18", "18"),
+        ('Draft: {"answer": 12}. That is wrong, so the answer is 18.', "18"),
+        ('{"final_answer": 18, "checks": [{"answer": 9}]}', "18"),
+        ('{"answer": 1,234}', "1234"),
         ('{"answer": "18", "confidence": 0.9}', "18"),
-        ("Respuesta: 18 huevos en 2 días", "18"),
-        ("Antwort: Nach 3 Tagen sind es 18.", "18"),
-        ("答案：18个（2天）", "18"),
-        ("Final Answer:\n\\[\n18\n\\]\nChecked in 2 ways", "18"),
+        ("Respuesta: 16 - 7 = 9 huevos.\n9 * 2 = 18 dólares.", "18"),
+        ("答え：3日後に18個です", "18"),
+        ("答案：18\n解析：9的2倍", "18"),
+        ("Answer:\n\\[\n16 - 7 = 9\n\\]\n\\[\n9 * 2 = 18\n\\]", "18"),
+        ("Answer: 1. One is left.\n1. She had 3\n2. She ate 2", "1"),
         ("**Answer:**\n1. She sells 9\n2. She makes 18", "18"),
         ("Answer: 1. She has none after 2 days.", "1"),
         ("Answer: 2 1/2", "2.5"),
         ("Answer: 2½", "2.5"),
+        ("Answer: -2 ½", "-2.5"),
+        ("Answer: -½", "-0.5"),
         (r"\boxed{2\frac{1}{2}}", "2.5"),
         (r"\boxed{\frac12}", "0.5"),
         (r"\boxed{\frac{-3}{4}}", "-0.75"),
@@ -96,7 +104,11 @@ def math_grader():
         ("Площадь 18 м²", "18"),
         ("Answer: $1.2 million", "1.2 million"),
         ("Answer: 2^3 = 8", "8"),
+        ("Answer: 1024 = 2^10", "1024"),
         ("Answer: 2^10", None),
+        ("答え：7万5000円", None),
+        (r"So it is 2\sqrt{3}", None),
+        ("Answer: √3", None),
         (r"\boxed{2\sqrt{3}}", None),
     ],
 )
@@ -126,6 +138,7 @@ def test_number_reads_the_final_number(reply, number):
         ("0.5", "Answer: 50%", "en", True),
         ("50", "Answer: 50%", "en", True),
         ("0.5%", "Answer: 50%", "en", False),
+        ("18", "Answer: 1800%", "en", False),
         ("10000000000000001", "10000000000000000", "en", False),
     ],
 )
@@ -157,7 +170,16 @@ def test_number_reads_any_whole_number(number, layout):
         ("B\n\nA is a gas, and so is C", "B"),
         ("The correct option is B, as C is a gas.", "B"),
         ('{"answer": "B", "why": "C is a gas"}', "B"),
-        ("所以选Ｂ", "B"),
+        ("The correct option is B or C", None),
+        ("You might think the best choice is A, but B is right", "B"),
+        ("**A.**\nA gas.\n**B.**\nA metal.\n\nSo it is B.", "B"),
+        ("A\n\nWait, that is a gas. It is B.", "B"),
+        ("It is B, given\n$x$", "B"),
+        ("It is B, melting at 232℃ or 450 °F.", "B"),
+        ("Answer: B, U.S. tin", "B"),
+        ("所以选B", "B"),
+        ("答案：B\n解析：A是气体", "B"),
+        ("选B，因为A是气体", None),
         ("Answer: (K) tin", "K"),
         ("Q: Which is it?\nI pick B", "B"),
     ],
@@ -179,7 +201,14 @@ def test_choice_reads_the_letter(reply, letter):
         ("exact", "Paris", "Paris or Lyon", 0),
         ("exact", "3.5", "35", 0),
         ("exact", ".", "", 0),
-        ("exact", "Paris", "Answer: <Paris>", 1),
+        ("exact", "div", "Answer: <div>", 0),
+        ("exact", "init", "Answer: __init__", 0),
+        ("exact", "Paris", "C'est la capitale.\nRéponse : Paris", 1),
+        ("exact", "Paris", "Answer: Lyon\n```\nParis\n```", 0),
+        ("exact", "Paris", "\\boxed{Lyon}\n```\nParis\n```", 0),
+        ("exact", "Paris", "Answer: Paris\n<answer>Lyon</answer>", 0),
+        ("exact", '{"answer": "x"}', 'So:\n```json\n{"answer":"x"}\n```', 1),
+        ("exact", '{"B":1,"a":true}', 'Answer: `{"b":1,"a":True}`.', 1),
         ("exact", "Paris", '```json\n{"answer": "Paris"}\n```', 1),
         ("exact", "5", r"Answer: \(5\)", 1),
         ("exact", "5", "Answer: $5", 0),
@@ -188,7 +217,14 @@ def test_choice_reads_the_letter(reply, letter):
         ("exact", '{"a":1,"b":"x"}', 'So:\n```json\n{\n "b": "x",\n "a": 1\n}\n```', 1),
         ("exact", "[1,2]", "[2, 1]", 0),
         ("labels", "refund", "Answer: refund, because the card was charged twice", 1),
-        ("labels", "refund", "Answer: refund (it is about a card)", 1),
+        ("labels", "refund", "Answer: refund (or card)", 0),
+        ("labels", "refund", "Answer: refund, but it could be card", 0),
+        ("labels", "refund", "Refund does not apply, so card", 0),
+        ("labels", "refund", "<answer>\ncard\nrefund\n</answer>", 0),
+        ("labels", "refund", "**Card**\nNo.\n**Refund**\nYes.\nSo it is a refund.", 1),
+        ("labels", "refund", "Ruled out: card\nThat leaves refund.", 1),
+        ("labels", "refund", "card\nWait, it is a refund.", 1),
+        ("labels", "refund; card", "Answer: refund as well as card", 1),
         ("labels", "refund", "Answer: not card but refund", 1),
         ("labels", "refund", "Answer: non-refund", 0),
         ("labels", "refund", "Answer: refund or maybe card", 0),
@@ -197,6 +233,9 @@ def test_choice_reads_the_letter(reply, letter):
         ("labels", "refund", "Card:\nIt is only mentioned.\nThat leaves refund.", 1),
         ("labels", "refund; card", "Answer: refund (paid twice), card - it is lost", 1),
         ("labels", "盗窃; 诈骗", "答案：盗窃罪、诈骗罪", 1),
+        ("f1", "所以答案是肯定的", "所以答案是肯定的", 1),
+        ("f1", '{"answer": "x", "why": "y"}', '{"answer": "x", "why": "y"}', 1),
+        ("f1", "Broncos", '{"answer": "Broncos", "why": "They won."}', 1),
         ("f1", "one two\nthree four", "Answer: one two\nthree four", 1),
         ("labels", "card_arrival", "Card Arrival", 1),
         ("labels", "card", "card_arrival", 0),
@@ -261,6 +300,11 @@ def test_an_option_may_be_named_by_its_text(reply, letter):
     assert asyncio.run(make("choice").grade(question, reply, None)).score == 1
 
 
+def test_a_text_that_two_options_share_names_neither():
+    question = Task(id="t", prompt="Which is a gas?\n\nA. CO\nB. Co", answer="B")
+    assert asyncio.run(make("choice").grade(question, "Answer: CO", None)).score == 0
+
+
 @pytest.mark.parametrize(
     ("name", "replies", "other"),
     [
@@ -317,7 +361,7 @@ def test_any_reply_gets_a_score_from_0_to_1(reply):
 
 
 @pytest.mark.parametrize(
-    "piece", ["1", "1,", "answer: ", " ", "\\boxed{", "1(", "`", "a.", "*", "答案是", "<answer>"]
+    "piece", ["1", "1,", "answer: ", " ", "\\boxed{", "1(", "`", "a.", "*", "\n答案：", "<answer>"]
 )
 def test_a_long_repetitive_reply_is_graded(piece):
     # At this length a quadratic rule would run for minutes.
@@ -350,6 +394,10 @@ def test_a_long_repetitive_reply_is_graded(piece):
         ("1.6e-19", r"\boxed{1.6 \times 10^{-19}}", True),
         (r"1.6 \times 10^{-19}", r"\boxed{3.2 \times 10^{-19}}", False),
         (r"\frac{1}{46656}", "Answer: 0.0000214", True),
+        (r"\frac{1}{30000}", "Answer: 0.000033", True),
+        ("x^6", "Answer: x²³", False),
+        (r"\sqrt{2.5}", "Answer: √2.5", True),
+        ("18", "Respuesta: 16 - 7 = 9\n9 * 2 = 18", True),
         ("2", "", False),
         ("2", "\ud800", False),
         ("2", "2" + "+0" * 1000, False),

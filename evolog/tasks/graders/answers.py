@@ -1,6 +1,10 @@
 """Finding the answer in a reply that also holds reasoning, in time linear in its length."""
 
+import json
 import re
+from contextlib import suppress
+
+from evolog.canonical import well_formed
 
 # Thai, Lao, Burmese, Khmer, Chinese and Japanese put no spaces between words.
 UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff"
@@ -16,21 +20,19 @@ _MARKER = re.compile(
     """,
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
-# Asked in another language, a model often translates the marker too. Where a sentence with
-# numbers follows, the marker does not tell which of them is meant.
-_TRANSLATED_MARKER = re.compile(
+# Asked in another language, a model often translates the marker too. Working may follow it, so
+# it counts only on the last line, or before a number or a letter that stands alone.
+_TRANSLATED = re.compile(
     r"""
-    (?:^[\#* ]{0,8}(?:antwort|réponse|respuesta|resposta|risposta|ответ|jibu|উত্তর|उत्तर|คำตอบ|정답)
-       (?:\ finale?)?[*\s]{0,3}[:：]
-      |(?:答案|答え)\*{0,2}[:：是为は][:：]?)
-    (?=[\s*$]{0,8}+(?:-?\d|[^\d\n]{1,200}+$))
+    ^[\#* ]{0,8}
+    (?:antwort|réponse|respuesta|resposta|risposta|ответ|jibu|উত্তর|उत्तर|คำตอบ|정답|答案|答え)
+    (?:\ finale?)?[*\s]{0,3}[:：][* ]*+
+    (.++\Z|(?:-?\d[\d.,]*+|[A-Z])(?=[*.。 \r]*+$))
     """,
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
-_FIELD = re.compile(
-    r"""<answer>([^<>]*+)</answer>
-    |[{,]\s{0,20}"(?:final_)?answer":\ ?(?:"([^"\\]*+)"|(-?\d[\d.eE+-]*+))""",
-    re.IGNORECASE | re.VERBOSE,
+_TAGGED = re.compile(
+    r"<answer>((?:[^<]++|<(?!/?answer>))++)</answer>(?=[^\w\n]*+$)", re.IGNORECASE | re.MULTILINE
 )
 _BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox) ?\{)|\\[\\{}]|[{}]")
 _FENCE = re.compile(r"[ \t]*+(`{3,}+)[ \t]*+([^`\s]*+)[^`]*+")
@@ -51,21 +53,31 @@ def final_answer(reply: str) -> str:
     return after_marker(reply) or reply.strip()
 
 
-def announced(reply: str) -> str | None:
-    """As `after_marker`, where the answer is short and so may also be in a tag or a JSON field."""
-    marked = _FIELD.sub(lambda field: f"\nAnswer: {''.join(field.groups(''))}\n\n", reply)
-    return after_marker(marked) or after_marker(_TRANSLATED_MARKER.sub("\nAnswer:", reply))
+def unwrapped(reply: str, reference: str = "") -> str:
+    """What a JSON field, a tag or a translated marker holds, to be read as the reply itself.
+
+    Where the reference is wrapped too, the wrapping is part of the answer.
+    """
+    reply = reply.strip()
+    if reference and unwrapped(reference) != reference.strip():
+        return reply
+    return _answer_field(reply) or _tagged(reply) or _after_translated_marker(reply) or reply
+
+
+def is_marked(reply: str) -> bool:
+    """Whether a marker or a box points at the answer."""
+    return bool(after_marker(reply) or boxes(reply))
 
 
 def first_line(text: str) -> str:
     """The first line that does more than open a block of code or mathematics."""
-    lines = (line.strip() for line in text.split("\n"))
-    return next((line for line in lines if not _OPENING.fullmatch(line)), "")
+    lines = [line.strip() for line in text.split("\n")]
+    return next((line for line in lines if not _OPENING.fullmatch(line)), lines[0])
 
 
 def short_answer(reply: str) -> str:
     """The answer without an explanation: its box, else its announced line, else the reply."""
-    stated = announced(reply)
+    stated = after_marker(reply)
     if boxed := last_boxed(stated or reply):
         return re.sub(r"\\text(?:bf)?\{([^{}]*)\}", r"\1", boxed).strip()
     return first_line(stated) if stated else reply.strip()
@@ -103,3 +115,23 @@ def fenced_blocks(reply: str) -> list[tuple[str, str]]:
         else:
             lines.append(line.removeprefix(opening[0][: opening.start(1)]))
     return blocks
+
+
+def _answer_field(reply: str) -> str:
+    """The `answer` of a JSON object that is the whole reply, or the block that ends it."""
+    blocks = fenced_blocks(reply) if reply.endswith("```") else []
+    with suppress(ValueError, RecursionError):
+        match json.loads(blocks[-1][1] if blocks else reply, parse_int=str, parse_float=str):
+            case {"final_answer": str(answer)} | {"answer": str(answer)}:
+                return well_formed(answer).strip()
+    return ""
+
+
+def _tagged(reply: str) -> str:
+    tags = list(_TAGGED.finditer(reply))
+    return tags[-1][1].strip() if tags and not is_marked(reply[tags[-1].end() :]) else ""
+
+
+def _after_translated_marker(reply: str) -> str:
+    answers: list[str] = _TRANSLATED.findall(reply)
+    return answers[-1] if answers and not is_marked(reply) else ""

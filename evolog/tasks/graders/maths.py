@@ -17,7 +17,7 @@ from pathlib import Path
 
 from evolog.errors import Paused
 from evolog.events.tasks import GraderSpec, Task
-from evolog.tasks.graders.answers import announced, boxes
+from evolog.tasks.graders.answers import after_marker, boxes, unwrapped
 from evolog.tasks.graders.base import Grade, Grader, Services
 
 CPU_LIMIT_S = 5.0
@@ -46,7 +46,8 @@ class MathGrader(Grader):
             while found and _BETWEEN_BOXES.fullmatch(result, found[-1].stop, last[-1].start):
                 last.append(found.pop())
             return ", ".join(dict.fromkeys(result[box].strip() for box in reversed(last))) or None
-        marked = announced(result.replace("\n#### ", "\nAnswer: "))
+        result = unwrapped(result)
+        marked = after_marker(result.replace("\n#### ", "\nAnswer: "))
         lines = [line.strip("* \t\r") for line in (marked or result).split("\n")]
         stated = [line for line in lines if line not in ("", "$$", r"\[", r"\]")]
         return stated[0 if marked else -1].removesuffix(".").strip("*") if stated else None

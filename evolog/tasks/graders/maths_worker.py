@@ -11,6 +11,7 @@ import re
 import resource
 import signal
 import sys
+import unicodedata
 from contextlib import suppress
 from typing import Any
 
@@ -19,21 +20,21 @@ from math_verify import parse, verify
 _MEMORY_BYTES = 2 << 30
 _DELIMITED = re.compile(r"(?<!\\)\$.*(?<!\\)\$|\\\(|\\\[")
 _WORDS = re.compile(r"[A-Za-z]{3,} | (?!sqrt|sin|cos|tan|log)[A-Za-z]{3,}")
+_POWER = re.compile("[⁰¹²³⁴-⁹]+")
 
 # LaTeX for what a model types when it is not writing LaTeX.
 _SPELLINGS = {
     r",\\!|\{,\}": "",  # Thousands, even inside a fraction.
-    r"√\s*(?:\(([^()]*)\)|(\d+|\w))": r"\\sqrt{\1\2}",
+    r"√\s*(?:\(([^()]*)\)|(\d+(?:\.\d+)?|\w))": r"\\sqrt{\1\2}",
     r"^(-?\d\.\d+|1)e([-+]?\d+)$": r"\1\\times10^{\2}",  # But 2e-1 may be about e.
-    r"²": "^2",
-    r"³": "^3",
-    r"(?<=[\w)])\*\*(\d+)": r"^{\1}",
-    r"(?<![^\d*(/-])pi\b": r"\\pi",
+    r"(?<=[\w)])\*\*(\d+(?:\.\d+)?)": r"^{\1}",
+    r"(?<![^\d*(/+-])pi\b": r"\\pi",
 }
 
 
 def read(answer: str) -> Any:
     """math-verify finds the mathematics in a sentence, but needs bare LaTeX put in a box."""
+    answer = _POWER.sub(lambda power: f"^{{{unicodedata.normalize('NFKC', power[0])}}}", answer)
     for typed, latex in _SPELLINGS.items():
         answer = re.sub(typed, latex, answer)
     is_sentence = _DELIMITED.search(answer) or ("\\" not in answer and _WORDS.search(answer))
@@ -45,7 +46,8 @@ def equal(reference: Any, answer: Any) -> bool:
     """math-verify rounds to six places, after which all very small numbers are the same."""
     with suppress(LookupError, TypeError, ValueError, OverflowError):
         right, given = float(reference[0]), float(answer[0])
-        if 0 < abs(right) < 1e-4 and not math.isclose(right, given, rel_tol=0.005):
+        is_near = given and (given == round(right, 6) or math.isclose(right, given, rel_tol=0.005))
+        if 0 < abs(right) < 1e-4 and not is_near:
             return False
     return bool(verify(reference, answer, timeout_seconds=None))
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from evolog.canonical import normalise
 from evolog.events.tasks import Task
-from evolog.tasks.graders.answers import announced, first_line, last_boxed
+from evolog.tasks.graders.answers import after_marker, last_boxed, unwrapped
 from evolog.tasks.graders.base import Grade, Grader, Services
 
 _SCALES = {
@@ -18,6 +18,7 @@ _SCALES = {
 }
 _NUMBER = re.compile(
     rf"""
+    (?P<root>\\sqrt\{{?|√\(?)?
     (?P<sign>(?<![A-Za-z\d)%])[-–][$€£¥]?)?  # In "3-5" the dash is not a sign.
     (?:(?<![\d.,])(?P<whole>\d{{1,20}})\ (?=\d{{1,2}}/\d))?
     (?P<digits>\d{{1,3}}(?:\ \d{{3}}(?!\d))+(?:[.,]\d+)?
@@ -25,7 +26,8 @@ _NUMBER = re.compile(
               |(?<![\w.])\.\d+)
     (?:[eE](?P<exponent>[-+]?\d{{1,2}})(?!\d)|/(?P<divisor>\d{{1,20}})(?![\d.,]\d))?
     (?:\ ?(?P<scale>{"|".join(_SCALES)})(?![a-z]))?
-    (?P<unfinished>\ ?(?:\\sqrt|\\pi\b|[√π])|\^\{{?-?\d)?  # The number is part of an expression.
+    (?P<unfinished>  # The number is the start of an expression, or of one such as 7万5000.
+        \ ?(?:\\sqrt\{{?|√\(?)\d*|\ ?(?:\\pi\b|π)|\^\{{?-?\d+|(?(scale)(?<!%)\ ?\d+))?
     """,
     re.VERBOSE,
 )
@@ -46,10 +48,10 @@ _SPELLINGS = [
     )
 ]
 _POWER = re.compile(r"(?<=\d)⁻?[⁰¹²³⁴-⁹]+")
-_FRACTION_SIGN = re.compile("[¼-¾⅐-⅞]")
+_FRACTION_SIGN = re.compile(r"(?:(\d) ?)?([¼-¾⅐-⅞])")
 _REMARK = re.compile(r"(?<=\d)([^\d()=]{0,30})\([^()]*\)")
 _CLAUSE_END = re.compile(r"[.,;]\s|\b(?:because|since)\b")
-_WORKING = re.compile(r"[*# ]*+(?:Step 1\b|1\. (?s:.*?)\n[*# ]*+2\. )")
+_WORKING = re.compile(r"[*# ]*+(?:Step 1\b|1\. .*+(?:\n(?![*# ]*+[12]\. ).*+)*+\n[*# ]*+2\. )")
 _LONGEST_NUMBER = 300
 
 # Languages in which "2.125" is two thousand and "2,125" a little over two.
@@ -67,7 +69,8 @@ class _Amount(NamedTuple):
         if not (self.scale and reference.scale) and _same(self.value, reference.value):
             return True
         mine, right = (value * _SCALES.get(scale or "", 1) for value, scale in (self, reference))
-        return _same(mine, right)
+        # 50% may be the share 0.5, but 1800% is no way to write 18.
+        return _same(mine, right) and ("%" not in (self.scale, reference.scale) or abs(right) <= 1)
 
 
 class NumberGrader(Grader):
@@ -113,8 +116,9 @@ def _same(value: Fraction, reference: Fraction) -> bool:
 
 def _final_number(reply: str) -> re.Match[str] | None:
     """The number on the line that announces the answer, else the reply's last number."""
-    stated = announced(reply) or ""
-    line = "" if _WORKING.match(stated) else first_line(stated)
+    reply = unwrapped(reply)
+    stated = after_marker(reply) or ""
+    line = "" if _WORKING.match(stated) else stated.partition("\n")[0]
     emphasised = re.search(r"\*\*([^*]+)\*\*", line)
     for text in (last_boxed(stated or reply), emphasised and emphasised[1], line):
         if text and (match := _stated_number(_plain(text))):
@@ -128,7 +132,8 @@ def _stated_number(line: str) -> re.Match[str] | None:
     for clause in _CLAUSE_END.split(_REMARK.sub(r"\1", line)):
         if first := _NUMBER.search(clause):
             sides = (list(_NUMBER.finditer(side)) for side in reversed(clause.split("=")))
-            return next((numbers[0] for numbers in sides if len(numbers) == 1), first)
+            alone = (numbers[0] for numbers in sides if len(numbers) == 1)
+            return next(filter(_readings, alone), first)
     return None
 
 
@@ -136,7 +141,7 @@ def _plain(text: str) -> str:
     """The text with every number in ASCII, and without LaTeX."""
     if not text.isascii():
         text = _POWER.sub(lambda power: f"^{normalise(power[0])}", text)
-        text = _FRACTION_SIGN.sub(lambda sign: f" {normalise(sign[0])}", text)
+        text = _FRACTION_SIGN.sub(lambda sign: normalise(" ".join(sign.groups(""))), text)
         text = text.translate(str.maketrans("．－−⁄", ".--/"))
         text = re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), text)
     for pattern, plain in _SPELLINGS:
@@ -146,7 +151,7 @@ def _plain(text: str) -> str:
 
 def _readings(match: re.Match[str] | None) -> list[_Amount]:
     """The amounts that the digits can stand for, the English reading first."""
-    if match is None or match["unfinished"]:
+    if match is None or match["root"] or match["unfinished"]:
         return []
     digits, divisor = match["digits"].replace(" ", ""), int(match["divisor"] or 1)
     if len(digits) > _LONGEST_NUMBER or not divisor:

@@ -5,7 +5,7 @@ from collections import Counter
 
 from evolog.canonical import normalise
 from evolog.events.tasks import Task
-from evolog.tasks.graders.answers import IN_WORD, UNSPACED, final_answer, short_answer
+from evolog.tasks.graders.answers import IN_WORD, UNSPACED, final_answer, short_answer, unwrapped
 from evolog.tasks.graders.base import Grade, Grader, Services
 from evolog.tasks.graders.text import set_f1
 
@@ -30,12 +30,13 @@ class F1Grader(Grader):
     answer_format = 'End your reply with a line of the form "Answer: <a short answer>".'
 
     def extract(self, result: str) -> str | None:
-        return short_answer(result) or None
+        return short_answer(unwrapped(result)) or None
 
     def ballot(self, result: str) -> str | None:
-        return " ".join(tokens(short_answer(result))) or None
+        return " ".join(tokens(self.extract(result) or "")) or None
 
     async def grade(self, task: Task, result: str, services: Services) -> Grade:
+        result = unwrapped(result, task.answer)
         right, readings = tokens(task.answer), [short_answer(result)]
         if "\n" in task.answer or len(right) > _LONGEST_LINE_WORDS:
             readings.append(final_answer(result))  # The lines that follow are no explanation.
@@ -49,7 +50,7 @@ class DropGrader(F1Grader):
     """
 
     async def grade(self, task: Task, result: str, services: Services) -> Grade:
-        given = _span_words(short_answer(result))
+        given = _span_words(short_answer(unwrapped(result, task.answer)))
         references = [_span_words(reference) for reference in task.answer.split("|")]
         return Grade(score=max(_drop_f1(given, reference) for reference in references))
 

@@ -2,40 +2,45 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
+from itertools import takewhile
 
-from evolog.canonical import normalise
+from evolog.canonical import normalise, well_formed
 from evolog.events.tasks import GraderSpec, Task
 from evolog.tasks.graders.answers import (
     IN_WORD,
-    announced,
+    UNSPACED,
+    after_marker,
     fenced_blocks,
     final_answer,
     first_line,
+    is_marked,
     short_answer,
+    unwrapped,
 )
 from evolog.tasks.graders.base import Grade, Grader, Services
 
-_WRAPPING = " \t\n*`\"'"
+_WRAPPING = " \t\n*`\"'‘’“”"
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
-# Mathematics, emphasis, or the brackets of "Answer: <your answer>".
-_ENCLOSED = re.compile(r"\$+([^$]+)\$+|\\\((.+)\\\)|_+([^_]+)_+|<([^<>]+)>")
+_MATHEMATICS = re.compile(r"\$+([^$]+)\$+|\\\((.+)\\\)")
 
-_LETTER = rf"(?<!{IN_WORD})(?<!['’_])([A-Z])(?!{IN_WORD}|['’_])"
 # "A" and "I" followed by a word are English, not options.
-_OPTION = re.compile(rf"(?![AI] (?!is\b|because\b|since\b)[a-z])(?=[A-J]){_LETTER}")
-_CHOSEN_OPTION = re.compile(rf"\b(?:correct|best|right) (?:option|choice) is[ :*(]*+{_LETTER}")
+_OPTION = re.compile(r"(?<![\w'’°])(?![AI] (?!is\b|because\b|since\b)[a-z])([A-J])(?![\w'’])")
+_UNSPACED_OPTION = re.compile(
+    rf"(?<=[{UNSPACED}])[A-J](?!{IN_WORD})|(?<!{IN_WORD})[A-J](?=[{UNSPACED}])"
+)
+_OPTION_LINE = re.compile(r"^[^\w\n]*+([A-J])[^\w\n]*+$", re.MULTILINE)
+_CORRECT_OPTION = re.compile(r"\bcorrect (?:option|choice) is(?=[ :*(]*+[A-J](?![\w?]))")
 _LISTED_OPTION = re.compile(r"^[ *(\[]{0,4}([A-Za-z])[).:\]](?!\w)(.*)", re.MULTILINE)
 _SEVERAL_OPTIONS = re.compile(
-    r"\W*+(?:[Bb]oth |[Ee]ither )?[A-Z][ )*]*+(?:[,;/]|or\b|and\b)[ (*]*+[A-Z](?![\w'’]| [a-z])"
+    r"\W*+(?:[Bb]oth |[Ee]ither )?[A-Z][ )*]*+(?:[,;/]|or\b|and\b)[ (*]*+"
+    r"[A-Z](?![\w'’]|\.\w| [a-z=])"
 )
 
-_BEFORE_LABEL = re.compile(r"\W*+(?:[\w ]{1,20}\W{0,2}:\W*+)?")  # As in "**Category:** ".
-_ASIDE = re.compile(r"\([^()]*\)|\b(?:and|or|also|maybe|perhaps|possibly)\b")
-_REASON = re.compile(rf"[(:]|\. | [-–—] |\b(?:because|since)\b|{IN_WORD} {IN_WORD}")
+_BEFORE_LABEL = re.compile(r"\W*+(?:\w++\W{0,2}:\W*+)?")  # As in "**Category:** ".
+_SECOND_THOUGHTS = re.compile(r"\b(?:wait|actually),", re.IGNORECASE)
 
 
 class ExactGrader(Grader):
@@ -46,15 +51,17 @@ class ExactGrader(Grader):
 
     def ballot(self, result: str) -> str | None:
         # The lines of a paragraph may be one answer, so only a box or a blank line ends it.
-        stated = announced(result)
+        result = unwrapped(result)
+        stated = after_marker(result)
         paragraph = stated.partition("\n\n")[0] if stated else result
         return _bare(short_answer(result) if "\\boxed" in result else paragraph) or None
 
     async def grade(self, task: Task, result: str, services: Services) -> Grade:
-        whole, short = final_answer(result), short_answer(result)
-        readings = [result, whole, short, *(code for _, code in fenced_blocks(whole)[-1:])]
-        if enclosed := _ENCLOSED.fullmatch(short.strip("*. ")):
-            readings.append("".join(enclosed.groups("")))
+        reply = unwrapped(result, task.answer)
+        short = _quoted_block(reply) or short_answer(reply)
+        readings = [result, final_answer(reply), short]
+        if mathematics := _MATHEMATICS.fullmatch(short.strip("*. ")):
+            readings.append("".join(mathematics.groups("")))
         return Grade(score=_bare(task.answer) in map(_bare, readings))
 
 
@@ -68,11 +75,16 @@ class ChoiceGrader(Grader):
             raise ValueError(f"the answer {task.answer[:40]!r} is not an option's letter")
 
     def extract(self, result: str) -> str | None:
-        result = unicodedata.normalize("NFKC", result).strip()
+        result = unwrapped(result)
+        if not is_marked(result):
+            result = _CORRECT_OPTION.sub("answer is", result)
         answer = short_answer(result)
-        for line in (answer, answer.rpartition("\n")[2], first_line(answer)):
-            if letter := lone_letter(line):
-                return letter
+        if letter := lone_letter(answer):
+            return letter
+        # A letter on a line of its own may open its explanation. Several are headings.
+        opening = len(_OPTION_LINE.findall(answer)) == 1 and _OPTION_LINE.match(answer)
+        if opening and not _SECOND_THOUGHTS.search(answer):
+            return opening[1]
         if _SEVERAL_OPTIONS.match(answer):
             return None
         # A reply that goes through the options one by one has not chosen the first.
@@ -81,14 +93,13 @@ class ChoiceGrader(Grader):
             return listed[1].upper()
         if answer != result and (stated := _OPTION.search(answer)):
             return stated[1]
-        mentioned: list[str] = _CHOSEN_OPTION.findall(result) or _OPTION.findall(result)
-        return mentioned[-1] if mentioned else None
+        if mentioned := _OPTION.findall(result):
+            return str(mentioned[-1])
+        return _only(_UNSPACED_OPTION.findall(answer))
 
     async def grade(self, task: Task, result: str, services: Services) -> Grade:
-        said = short_answer(result)
-        by_text = {_bare(text): letter for letter, text in _LISTED_OPTION.findall(task.prompt)}
-        spelled_out = said and not lone_letter(said) and by_text.get(_bare(said), "").upper()
-        return Grade(score=(spelled_out or self.extract(result)) == lone_letter(task.answer))
+        chosen = _spelled_out(short_answer(unwrapped(result)), task.prompt) or self.extract(result)
+        return Grade(score=chosen == lone_letter(task.answer))
 
 
 class LabelsF1Grader(Grader):
@@ -140,16 +151,22 @@ def labels_of(tasks: Iterable[Task]) -> tuple[str, ...]:
 def named_labels(reply: str, labels: tuple[str, ...]) -> list[str]:
     """The labels in a reply's answer. A label inside a longer one that matches is not named."""
     spelling, pattern = _label_finder(labels)
-    stated = announced(reply)
-    answer = stated or reply
-    lines = [line for line in answer.split("\n") if line.strip()]
-    if all(re.match(r"\s*(?:[-*•]|\d+\.)\s", line) for line in lines):
+    inner = unwrapped(reply)
+    stated = after_marker(inner)
+    answer = stated or inner
+    lines = [_label_key(line) for line in answer.split("\n") if line.strip()]
+    is_list = all(re.match(r"(?:[-*•]|\d+\.)\s", line) for line in lines)
+    if is_list or (inner != reply.strip() and not stated):
         found = []
+    elif stated:
+        found = list(takewhile(bool, pattern.findall(_label_key(first_line(stated)))))
     else:
-        first, last = (pattern.split(_label_key(line)) for line in (lines[0], lines[-1]))
-        # A conclusion comes last, unless it is announced or opens the reply on a line of its own.
-        found = _before_reasons(first if stated or (_alone(first) and not _alone(last)) else last)
-    return [spelling[key] for key in dict.fromkeys(found or pattern.findall(_label_key(answer)))]
+        # A conclusion comes last, unless the first line, and no other, is a label alone.
+        leads = _alone(lines[0], pattern) and not any(_alone(line, pattern) for line in lines[1:])
+        line = lines[0 if leads and not _SECOND_THOUGHTS.search(answer) else -1]
+        found = list(filter(None, pattern.findall(line)))
+    found = found or pattern.findall(_label_key(answer))
+    return [spelling[key] for key in dict.fromkeys(found) if key]
 
 
 def set_f1(given: set[str], right: set[str]) -> float:
@@ -161,28 +178,43 @@ def lone_letter(text: str) -> str | None:
     return match[1].upper() if match else None
 
 
-def _alone(pieces: list[str]) -> bool:
-    """Whether a line, split at its labels, gives one and says nothing more."""
-    ends_there = len(pieces) == 3 and not pieces[2].strip("*.")
-    return ends_there and bool(_BEFORE_LABEL.fullmatch(pieces[0]))
+def _quoted_block(reply: str) -> str | None:
+    """The fenced block that opens the announced answer, or an unmarked reply's only one."""
+    answer = final_answer(reply)
+    blocks = fenced_blocks(answer)
+    is_answer = answer.startswith("```") or not is_marked(reply)
+    return blocks[0][1] if is_answer and len(blocks) == 1 and "\\boxed" not in answer else None
 
 
-def _before_reasons(pieces: list[str]) -> list[str]:
-    """The labels of a line that is split at them. If it opens with some, a reason may follow."""
-    labels = pieces[1::2]
-    if _BEFORE_LABEL.fullmatch(pieces[0]):
-        for count, gap in enumerate(pieces[2:-1:2], 1):
-            if _REASON.search(_ASIDE.sub("", gap.rpartition(";")[2])):
-                return labels[:count]
-    return labels
+def _spelled_out(answer: str, prompt: str) -> str | None:
+    """The letter of the one option whose text the answer is."""
+    if lone_letter(answer) or not (text := _bare(answer)):
+        return None
+    options = _LISTED_OPTION.findall(prompt)
+    return _only(letter.upper() for letter, option in options if _bare(option) == text)
+
+
+def _only(letters: Iterable[str]) -> str | None:
+    distinct = set(letters)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _alone(line: str, labels: re.Pattern[str]) -> bool:
+    """Whether a line gives one label and says nothing more."""
+    if not ((label := labels.search(line)) and label[1]):
+        return False
+    return not line[label.end() :].strip("*.") and bool(
+        _BEFORE_LABEL.fullmatch(line, 0, label.start())
+    )
 
 
 @lru_cache(maxsize=1024)
 def _label_finder(labels: tuple[str, ...]) -> tuple[dict[str, str], re.Pattern[str]]:
+    """The labels by key, and a pattern that finds keys, and "" where a reason begins."""
     spelling = {_label_key(label): label for label in reversed(labels)}
     longest_first = "|".join(map(re.escape, sorted(spelling, key=lambda key: (-len(key), key))))
-    before = rf"(?<!{IN_WORD})(?<!\bno[tn][ -])"
-    return spelling, re.compile(rf"{before}({longest_first or '(?!)'})(?!{IN_WORD})")
+    label = rf"(?<!{IN_WORD})(?<!\bno[tn][ -])({longest_first or '(?!)'})(?!{IN_WORD})"
+    return spelling, re.compile(rf"{label}|\b(?:because|since)\b")
 
 
 def _label_key(text: str) -> str:
@@ -190,8 +222,10 @@ def _label_key(text: str) -> str:
 
 
 def _bare(text: str) -> str:
-    if text.lstrip().startswith(("{", "[")):
+    plain = normalise(text)
+    bare = plain.strip(_WRAPPING).removesuffix(".").removesuffix("。").strip(_WRAPPING) or plain
+    if bare.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
-            text = json.dumps(json.loads(text), ensure_ascii=False, sort_keys=True)
-    plain = normalise(text).translate(_STRAIGHT_QUOTES)
-    return plain.strip(_WRAPPING).removesuffix(".").removesuffix("。").strip(_WRAPPING) or plain
+            data = json.dumps(json.loads(bare), ensure_ascii=False, sort_keys=True)
+            bare = normalise(well_formed(data))
+    return bare.translate(_STRAIGHT_QUOTES)
