@@ -1,6 +1,7 @@
 """What becomes of rows: columns, templates, options, ids, warnings and the suggested grader."""
 
 import datetime
+import json
 from collections import Counter
 from decimal import Decimal
 from importlib.resources import files
@@ -73,6 +74,7 @@ def test_a_template_substitutes_columns_once():
         (with_answers("a"), {"template": "{answer}", "answer_column": "answer"}, "would show"),
         (with_answers("a", prompt=""), {"template": "Q: {prompt}"}, "prompt is empty in row 1"),
         (with_answers("a", " ", None, []), {}, "answer is empty in rows 2, 3, 4"),
+        (with_answers({"text": [], "answer_start": []}), {}, "answer is empty in row 1"),
         (with_answers("a", "b", id=1), {}, "id '1' is in rows 1, 2"),
         (with_answers(1, 2, choices=["x", "y", "z"]), {}, "from 0 or from 1"),
         (with_answers("x", "w", choices=["x", "y"]), {}, "none of the options in row 2"),
@@ -127,6 +129,80 @@ def test_columns_a_and_b_stay_hidden_unless_they_are_missing_options():
 def test_a_template_may_place_the_options():
     [task] = load(with_answers("B", choices=["x", "y"]), template="{choices}\n{prompt}")
     assert task.prompt == "A. x\nB. y\np0"
+
+
+def question(text, answers, context="Tin melts at 232 °C."):
+    return {"title": "Tin", "context": context, "question": text, "answers": answers}
+
+
+SPANS = {"text": ["232 °C", "232", "232 °C"], "answer_start": [13, 13, 13]}
+
+
+@pytest.mark.parametrize(
+    "spans", [SPANS, json.dumps(SPANS), [{"text": t, "answer_start": 13} for t in SPANS["text"]]]
+)
+def test_any_span_of_a_context_is_right(spans, grade, caplog):
+    tasks = load([question("When?", spans), question("How hot?", spans), question("?", spans, "x")])
+    assert (tasks[0].prompt, tasks[0].answer) == ("Tin melts at 232 °C.\n\nWhen?", "232 °C|232")
+    assert tasks[0].reference == {"title": "Tin", "answers": spans}
+    assert tasks[0].group == tasks[1].group != tasks[2].group
+    assert not caplog.records
+    replies = ["Answer: 232", "232 °C", "Answer: 100 °C"]
+    assert [grade(suggest_grader(tasks), tasks[0], reply).score for reply in replies] == [1, 1, 0]
+
+
+def test_a_template_places_the_context_itself():
+    [task] = load([question("When?", SPANS)], template="{question} {context}")
+    assert task.prompt == "When? Tin melts at 232 °C."
+
+
+def chat(*turns, **cells):
+    return {"messages": [{"role": role, "content": text} for role, text in turns], **cells}
+
+
+SYSTEM, USER, ASSISTANT = ("system", "Route it."), ("user", "No ink"), ("assistant", "printer")
+
+
+@pytest.mark.parametrize(
+    ("row", "prompt", "answer"),
+    [
+        (chat(SYSTEM, USER, ASSISTANT), "Route it.\n\nNo ink", "printer"),
+        (chat(("user", [{"type": "text", "text": "No ink"}]), ASSISTANT), "No ink", "printer"),
+        (
+            chat(("user", "Hi"), ("assistant", "Yes?"), USER, ASSISTANT, prompt="Hi"),
+            "User: Hi\n\nAssistant: Yes?\n\nUser: No ink",
+            "printer",
+        ),
+        (chat(USER, ASSISTANT, category="office"), "No ink", "printer"),
+        (chat(USER, ASSISTANT, Answer="ink"), "No ink", "ink"),
+        (chat(USER, label="ink"), "No ink", "ink"),
+        (chat(USER, ASSISTANT, text="Own", label="ink"), "Own", "ink"),
+        ({"messages": json.dumps(chat(USER, ASSISTANT)["messages"])}, "No ink", "printer"),
+    ],
+)
+def test_a_conversation_ends_in_its_answer(row, prompt, answer, tmp_path):
+    (tmp_path / "t.jsonl").write_text(json.dumps(row))
+    pd.DataFrame([row]).map(lambda c: c if isinstance(c, str) else json.dumps(c)).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    for source in ([row], tmp_path / "t.jsonl", tmp_path / "t.csv"):
+        assert [(task.prompt, task.answer) for task in load(source)] == [(prompt, answer)]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (chat(USER), "answer is empty in row 2"),
+        (chat(SYSTEM, ASSISTANT), "prompt is empty in row 2"),
+        (chat(("user", [{"type": "image_url"}]), ASSISTANT), "Row 2 holds content other than"),
+        (chat(("user", None), ASSISTANT), "Row 2 has a message without"),
+        ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "Row 2 holds a tool call"),
+        ({"messages": "Hi"}, "Row 2 has no list of messages"),
+    ],
+)
+def test_a_conversation_that_is_no_task_is_refused(row, message):
+    with pytest.raises(BadInput, match=message):
+        load([chat(USER, ASSISTANT), row])
 
 
 def test_ids_do_not_depend_on_order():
@@ -212,6 +288,7 @@ def test_every_task_can_be_written(value, text):
         (["Two and two.\n#### 4"], "number"),
         (["9", r"\frac{1}{2}", "(1, 2)"], "math"),
         (["Add them. " * 20 + r"So $\boxed{4}$."], "math"),
+        (["gravity", "Newton", r"$\frac{1}{2}mv^2$", "a lever"], "exact"),
         (["assert add(1, 2) == 3"], "python"),
         (["007", "12"], "exact"),
         (["1.10", "1.1"], "exact"),

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from evolog.canonical import digest, normalise
 from evolog.errors import BadInput
 from evolog.events.tasks import Task
+from evolog.tasks.files.chats import flattened
 from evolog.tasks.files.choices import answer_letters, lettered, options_across
 from evolog.tasks.files.columns import (
     Columns,
@@ -48,6 +49,7 @@ def _collector_paused() -> Iterator[None]:
 def to_tasks(records: Records, columns: Columns, *, answers_required: bool = True) -> list[Task]:
     """One task for each row, in order."""
     with blaming(records.name):
+        records = flattened(records, columns)
         layout = Layout.find(records, columns, answers_required)
         drafts = [layout.draft(number, cells) for number, cells in records.rows]
         _refuse_empty("prompt", [draft.number for draft in drafts if not draft.prompt])

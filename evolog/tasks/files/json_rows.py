@@ -34,6 +34,13 @@ def nested(cell: JsonValue) -> JsonValue:
     return cell
 
 
+def is_chat(cell: object) -> bool:
+    match cell:
+        case [{"role": str(), "content": _}, *_]:
+            return True
+    return False
+
+
 def _documents(text: str) -> Iterator[tuple[int, object]]:
     line, start, end = 1, 0, 0
     while content := _CONTENT.search(text, end):
@@ -63,6 +70,8 @@ def _list_of_rows(document: object, columns: Columns) -> list[object] | None:
                 "It is laid out by column. Save one object for each task "
                 '(in pandas, with orient="records").'
             )
+        return None
+    if is_chat(document.get("messages")) and not (columns.prompt_column or columns.template):
         return None
     lists = {
         key: value

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from evolog.canonical import well_formed
+from evolog.canonical import digest, well_formed
 from evolog.errors import BadInput
 from evolog.events.tasks import Task
 from evolog.tasks.files.choices import lettered, options_in
@@ -20,6 +20,7 @@ from evolog.tasks.files.columns import (
 )
 from evolog.tasks.files.json_rows import nested
 from evolog.tasks.files.records import Records
+from evolog.tasks.files.spans import alternatives
 from evolog.tasks.files.values import as_json, as_text, is_blank
 
 
@@ -101,7 +102,7 @@ class Layout:
         answer = part.get("answer")
         answers = answer if isinstance(answer, list) else [answer]
         used = {*self.parts.values(), *self.placeholders.values()}.difference(unused)
-        return Draft(
+        draft = Draft(
             number=number,
             id=as_text(part.get("id")),
             prompt=self._prompt(cells, lettered(number, options) if options else ""),
@@ -112,6 +113,20 @@ class Layout:
             metadata=_as_object(metadata.items()) if isinstance(metadata, dict) else {},
             reference=_as_object(item for item in cells.items() if item[0] not in used),
         )
+        if (spans := alternatives(answer)) is not None:
+            draft.answer, draft.lists_answers = spans, False
+            draft.reference[self.parts["answer"]] = as_json(answer)
+            self._add_context(draft, cells)
+        return draft
+
+    def _add_context(self, draft: Draft, cells: dict[str, JsonValue]) -> None:
+        """Spans cannot be found without their context, and its questions are related."""
+        for column in [name for name in cells if column_key(name) == "context"]:
+            if context := as_text(cells[column]):
+                draft.group = draft.group or digest(context, 12)
+                if draft.prompt and not self.template and column in draft.reference:
+                    draft.prompt = f"{context}\n\n{draft.prompt}"
+                    del draft.reference[column]
 
     def _prompt(self, cells: dict[str, JsonValue], options: str) -> str:
         """The prompt, or "" if the cells that it is made of are empty."""

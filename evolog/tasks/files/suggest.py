@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from evolog.canonical import normalise
 from evolog.events.tasks import Task
+from evolog.tasks.files.spans import alternatives
 from evolog.tasks.graders.answers import UNSPACED
 from evolog.tasks.graders.text import split_labels
 
@@ -23,7 +24,8 @@ QUANTITY = re.compile(
     re.VERBOSE,
 )
 _LETTER = re.compile(r"\(?([A-Za-z])[).]?")
-_LATEX = re.compile(r"\\(?:boxed|[dt]?frac|sqrt|pi|circ|infty|left|text)(?![A-Za-z])")
+_LATEX = re.compile(r"\\(?:boxed|[dt]?frac|sqrt|pi|circ|infty|left|text(?=\{))(?![A-Za-z])")
+_WORD = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{4}")
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 _LONGEST_EXPRESSION = 150
 _MOST_LABELS = 300
@@ -32,11 +34,13 @@ _LONGEST_EXACT_WORDS = 3
 
 
 def suggest_grader(tasks: Sequence[Task]) -> str:
-    """One of `number`, `choice`, `math`, `python`, `labels`, `exact` and `f1`."""
+    """One of `drop`, `number`, `choice`, `math`, `python`, `labels`, `exact` and `f1`."""
     answered = [task for task in tasks if task.answer]
     answers = [task.answer for task in answered]
     if not answers:
         return "exact"
+    if answers[0] in map(alternatives, answered[0].reference.values()):
+        return "drop"
     if all(names_an_option(task.answer, task.prompt) for task in answered):
         return "choice"
     if _are_quantities(answers):
@@ -66,9 +70,11 @@ def names_an_option(answer: str, prompt: str) -> bool:
 def are_mathematics(answers: Sequence[str]) -> bool:
     """Whether they are expressions or worked solutions, a fair share of them in LaTeX."""
     in_latex = sum(bool(_LATEX.search(answer)) for answer in answers if "\\" in answer)
-    return in_latex > len(answers) / 20 and all(
-        len(answer) <= _LONGEST_EXPRESSION or "\\boxed" in answer for answer in answers
-    )
+    if in_latex <= len(answers) / 20:
+        return False
+    unboxed = [answer for answer in answers if "\\boxed" not in answer]
+    in_words = sum(bool(_WORD.search(answer)) for answer in unboxed)
+    return in_words <= len(answers) / 4 and all(len(a) <= _LONGEST_EXPRESSION for a in unboxed)
 
 
 def _are_quantities(answers: Sequence[str]) -> bool:

@@ -1,0 +1,19 @@
+"""Answers in SQuAD's layout: spans of a context, any one of which is right."""
+
+from pydantic import JsonValue
+
+from evolog.tasks.files.json_rows import nested
+from evolog.tasks.files.values import as_text
+
+
+def alternatives(cell: JsonValue) -> str | None:
+    """The spans as the `drop` grader reads them, or None if the cell is in another layout."""
+    texts: list[JsonValue]
+    match nested(cell) if isinstance(cell, str) and "answer_start" in cell else cell:
+        case {"text": list(texts), "answer_start": _}:
+            pass
+        case [{"text": _, "answer_start": _}, *_] as spans:
+            texts = [span.get("text") for span in spans if isinstance(span, dict)]
+        case _:
+            return None
+    return "|".join(dict.fromkeys(as_text(text).replace("|", " ") for text in texts))
