@@ -10,6 +10,7 @@ from pathlib import Path
 
 from evolog.api.options import Options
 from evolog.errors import BadInput
+from evolog.events.settings import Conditions
 from evolog.events.tasks import GraderSpec, Split, Suite, Task
 from evolog.tasks.data import file_hash
 from evolog.tasks.files import Columns, Source, read_records, suggest_grader, to_tasks
@@ -67,6 +68,7 @@ def load(source: Source, options: Options, seed: int, *, offline: bool, answers:
     text = str(source)
     folder = {} if text.lower() == name or text.startswith("benchmark:") else {"data": text}
     suite_options = options.pick(SuiteOptions, offline=offline, **folder)
+    suite_options = suite_options.under(options.pick(Conditions))
     try:
         path = text if text.startswith("benchmark:") else name
         return Loaded(*load_benchmark_path(path, suite_options, seed), published=True)

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from evolog.errors import BadInput, Paused
+from evolog.sandbox.confined import Confinement
 from evolog.tasks.data import benchmark_home
 from evolog.tasks.files import Columns, read_records
-from evolog.tasks.suites import SuiteOptions, load_suite
+from evolog.tasks.suites import SuiteOptions, load_suite, problems
 from evolog.tasks.suites.folders import recognise
 from evolog.tasks.suites.scripted import read_scripted
 from tests.support import sums
@@ -395,6 +396,19 @@ def tuning(folder):
 def bins(folder):
     packing(folder)
     return ONE_EACH.format("1 / 0"), ONE_EACH.format("pass"), (0, 0.95)
+
+
+@pytest.mark.parametrize("layout", [spread, bins])
+def test_loading_is_confined_as_the_run_is(serve, tmp_path, monkeypatch, layout):
+    layout(tmp_path / "problems")
+    asked = []
+    monkeypatch.setattr(problems, "Leases", lambda most: most)
+    monkeypatch.setattr(problems, "Confinement", lambda *how: asked.append(how) or Confinement())
+    options = {"method": "metan", "model": "m", "base_url": serve().url}
+    cli(
+        "search", tmp_path / "problems", "--dry-run", sandbox="process", max_containers=7, **options
+    )
+    assert asked == [("process", 7)]
 
 
 @pytest.mark.parametrize("layout", [spread, regression, tuning, bins])

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from evolog.errors import BadInput
 from evolog.events.base import Frozen
+from evolog.events.settings import Conditions
 from evolog.events.tasks import Suite, Task
 from evolog.tasks.data import Pin, benchmark_home, download, install, locate, read_pinned
 
@@ -19,6 +20,17 @@ class SuiteOptions(Frozen):
     langs: str | None = Field(None, description="MGSM languages, such as en,de, or all.")
     per_lang: int | None = Field(None, ge=1, description="MGSM problems for each language.")
     offline: bool = Field(False, description="Raise NotDownloaded rather than download.")
+    _conditions: Conditions = PrivateAttr(default_factory=Conditions)  # A field would be a flag.
+
+    @property
+    def conditions(self) -> Conditions:
+        """The run's, which say what confines a benchmark's own code."""
+        return self._conditions
+
+    def under(self, conditions: Conditions) -> Self:
+        options = self.model_copy()
+        options._conditions = conditions
+        return options
 
 
 class TaskSet(NamedTuple):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from evolog.errors import BadInput
+from evolog.events.settings import Conditions
 from evolog.events.tasks import GraderSpec, Suite, Task
 from evolog.tasks.graders.attachments import attach
 from evolog.tasks.graders.cobench import config_job
@@ -42,7 +43,8 @@ def load(options: SuiteOptions, seed: int) -> TaskSet:
     root = data_folder(options, _SUITE.name, "huggingface.co/datasets/CO-Bench/CO-Bench")
     if not (folders := problem_folders(root)):
         raise BadInput(f"{root} holds no config.py that defines eval_func. Name CO-Bench's folder.")
-    return TaskSet(_SUITE, [task for folder in folders for task in _tasks(folder)])
+    tasks = [task for folder in folders for task in _tasks(folder, options.conditions)]
+    return TaskSet(_SUITE, tasks)
 
 
 def problem_folders(root: Path) -> list[Path]:
@@ -50,13 +52,14 @@ def problem_folders(root: Path) -> list[Path]:
     return [folder for folder in found if "def eval_func" in read_text(folder / "config.py")]
 
 
-def _tasks(folder: Path) -> list[Task]:
+def _tasks(folder: Path, conditions: Conditions) -> list[Task]:
     prompt = _prompt(folder / "config.py")
     config = attach({path.name: path for path in entries(folder) if path.suffix == ".py"})
     cases = {p.name: attach(files_under(p, folder)) for p in entries(folder) if p.suffix != ".py"}
     development, *counts = run_confined(
         [config_job("development_map", config)]
-        + [config_job("count", config | files, name) for name, files in cases.items()]
+        + [config_job("count", config | files, name) for name, files in cases.items()],
+        conditions,
     )
     if development.error:
         raise BadInput(

@@ -12,6 +12,7 @@ import yaml
 from pydantic import BaseModel, Field, ValidationError
 
 from evolog.errors import BadInput, describe
+from evolog.events.settings import Conditions
 from evolog.events.tasks import GraderSpec, Suite, Task
 from evolog.tasks.graders.attachments import attach, unpacked
 from evolog.tasks.graders.code import harness_job
@@ -84,7 +85,7 @@ def _load(name: str, options: SuiteOptions, seed: int) -> TaskSet:
     if not folders:
         raise BadInput(f"{root} holds no problem of {name}. Name a copy of OpenEvolve's {home}.")
     tasks = {folder: _task(name, folder, root) for folder in folders}
-    _try_evaluators(tasks)
+    _try_evaluators(tasks, options.conditions)
     suite = Suite(
         name=name,
         description=f"Rewrite a Python module so that it {_KINDS[name].goal}.",
@@ -175,7 +176,7 @@ def _algotune_files(folder: Path) -> dict[str, Path]:
     }
 
 
-def _try_evaluators(tasks: dict[Path, Task]) -> None:
+def _try_evaluators(tasks: dict[Path, Task], conditions: Conditions) -> None:
     """Find a missing library before anything is spent. Like imports are tried once."""
     unlike = {tuple(_IMPORT.findall(read_text(f / "evaluator.py"))): f for f in tasks}.values()
     references: list[Any] = [tasks[folder].reference for folder in unlike]
@@ -185,7 +186,7 @@ def _try_evaluators(tasks: dict[Path, Task]) -> None:
         )
         for r in references
     ]
-    for folder, execution in zip(unlike, run_confined(jobs), strict=True):
+    for folder, execution in zip(unlike, run_confined(jobs, conditions), strict=True):
         if execution.error:
             raise BadInput(
                 f"{folder / 'evaluator.py'} cannot be imported ({execution.error}). Install what "

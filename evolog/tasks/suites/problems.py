@@ -9,8 +9,10 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from evolog.errors import BadInput
+from evolog.events.settings import Conditions
 from evolog.events.tasks import Task
 from evolog.sandbox.confined import Confinement, Execution, Job
+from evolog.sandbox.leases import Leases
 from evolog.tasks.data import read_file
 from evolog.tasks.suites.base import SuiteOptions
 
@@ -65,9 +67,11 @@ def read_text(path: Path) -> str:
     return read_file(path).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
 
 
-def run_confined(jobs: Sequence[Job]) -> list[Execution]:
+def run_confined(jobs: Sequence[Job], conditions: Conditions) -> list[Execution]:
     async def run() -> list[Execution]:
-        async with Confinement() as confinement:
+        async with Confinement(
+            conditions.sandbox, Leases(conditions.max_containers)
+        ) as confinement:
             return await asyncio.gather(*map(confinement.run, jobs))
 
     with ThreadPoolExecutor(1) as thread:  # The caller's thread may be running a loop already.
