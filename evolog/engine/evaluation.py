@@ -16,6 +16,7 @@ from evolog.events.candidates import Candidate
 from evolog.events.effects import EpisodeFinished, Outcome, Phase, episode_key, episodes_prefix
 from evolog.events.tasks import Task
 from evolog.sandbox.monty import ProgramFailed
+from evolog.tasks.graders.base import Unscorable
 from evolog.tasks.graders.environment import EnvironmentGrader
 
 
@@ -127,7 +128,7 @@ class Evaluator:
         solution = Solution(host, result)
         try:
             grade = await solution.grade(final=True)
-        except Unusable as error:
+        except (Unusable, Unscorable) as error:
             return self._finished(host, repeat, "unusable", 0.0, result, str(error))
         solution.settle()
         outcome: Outcome = "failed" if grade.crashed else "scored"

@@ -28,6 +28,11 @@ def with_answers(*answers, **cells):
     return [{"prompt": f"p{n}", "answer": answer, **cells} for n, answer in enumerate(answers)]
 
 
+@pytest.mark.parametrize(("cells", "answer"), [({}, "B"), ({"solution": "two"}, "two")])
+def test_an_answer_key_is_the_answer_only_if_no_other_column_is(cells, answer):
+    assert load([{"question": "q", "answerKey": "B", **cells}])[0].answer == answer
+
+
 def test_only_the_metadata_column_is_public():
     row = {"ID": 7, "Question": "q", "LABEL": ["a", "b"], "group": "g", "why": {"n": 1}}
     assert load([{**row, "metadata": {"language": "de"}}]) == [

@@ -32,9 +32,9 @@ def verdict(score):
 
 
 @pytest.mark.parametrize("refusal", ["I will not grade that.", "", verdict("unclear")])
-def test_an_answer_that_cannot_be_judged_fails_alone(judged, refusal):
+def test_an_answer_that_cannot_be_judged_is_counted_apart(judged, refusal):
     status, episodes = judged(lambda call: refusal if "Topic 7." in call.prompt else verdict("1/1"))
-    assert (status, episodes) == ("done", [("failed", 0), *[("scored", 1)] * 11])
+    assert (status, episodes) == ("done", [*[("scored", 1)] * 11, ("unusable", 0)])
 
 
 def test_a_judge_that_has_stopped_working_scores_nothing(judged):

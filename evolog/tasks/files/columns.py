@@ -19,6 +19,7 @@ USUAL_NAMES = {
     "choices": "choices options",
     "metadata": "metadata",
 }
+_LAST_RESORTS = {"answerkey"}  # Beside another answer, it may be no more than an id.
 PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 
 
@@ -63,7 +64,8 @@ def named_column(name: str, names: Collection[str], option: str) -> str:
 
 def usual_column(part: str, names: Collection[str]) -> str | None:
     """The column whose name is a usual one for the part, if there is one."""
-    for keys in ([part], USUAL_NAMES[part].split()):
+    usual = set(USUAL_NAMES[part].split())
+    for keys in ({part}, usual - _LAST_RESORTS, usual):
         found = [name for name in names if column_key(name) in keys]
         if len(found) > 1:
             option = f"{part}_column" in Columns.model_fields

@@ -26,6 +26,10 @@ class Grade(Frozen):
     """The answer is code that gave no result, so it ranks below every answer that did."""
 
 
+class Unscorable(Exception):
+    """The judge works, but gives this answer no score."""
+
+
 class Services(Protocol):
     """The recorded, capped and keyless ways for a grader to run code and reach a model."""
 

@@ -1,7 +1,7 @@
 """The `judge` grader: a model scores the answer against a rubric.
 
 A judge that gives no score pauses the run, unless it can be shown to work and seldom fails.
-Then the answer is the cause, and its episode fails.
+Then the answer is the cause, and its episode is counted as unusable.
 """
 
 import re
@@ -9,7 +9,7 @@ import re
 from evolog.canonical import clip, digest
 from evolog.errors import Paused
 from evolog.events.tasks import Task
-from evolog.tasks.graders.base import Grade, Grader, Services
+from evolog.tasks.graders.base import Grade, Grader, Services, Unscorable
 
 PASS_OR_FAIL = "Pass or fail"
 """A rubric that begins so allows no score between 0 and 1."""
@@ -58,7 +58,7 @@ class JudgeGrader(Grader):
             self._unscored += 1
             if self._unscored > 2 + self._scored // 10:
                 raise
-            return Grade(score=0, crashed=True, feedback="The judge could not score this answer.")
+            raise Unscorable("The judge could not score this answer.") from None
         self._scored += 1
         return grade
 
