@@ -6,6 +6,8 @@ import re
 import pytest
 
 import evolog
+from evolog.log.reader import Log
+from evolog.projections.archive import Archive
 from tests.support import sums
 from tests.support.runs import METHODS, artifacts, cli, events, read
 
@@ -91,6 +93,54 @@ def test_a_fork_with_another_model_measures_the_candidates_again(search, tmp_pat
         "keeps the tasks"
         in cli("fork", run.folder, out=tmp_path / "no", test_frac=0.5, status=2).stderr
     )
+
+
+def test_a_fork_keeps_the_price_of_each_model_that_stays(search, tmp_path):
+    run = search(**SMALL, price="10,30", proposer_price="1,1", budget_usd=50)
+    said = cli("fork", run.folder, out=tmp_path / "fork", proposer_model="gpt-4o").stdout
+    assert "starts from nothing, under --budget-usd 50." in said
+    prices = events(tmp_path / "fork", "conditions_set")[-1]["prices"]
+    assert prices["solver"] == {"input": 10, "output": 30}
+    assert prices["proposer"]["output"] > 1
+
+
+def test_a_pause_in_the_control_keeps_the_lift_and_can_be_finished_without_it(search):
+    calls = len(search(**SMALL).endpoint.calls)
+    run = search(**SMALL, control=True, max_calls=calls + 20)
+    assert (run.summary().status, run.summary().lift.test is None) == ("paused", False)
+    summary = evolog.resume(run.folder, finish=True).summary()
+    assert (summary.status, summary.control, summary.lift.exploratory) == ("done", None, False)
+    assert_replays(run.folder)
+
+
+def test_the_bundle_on_disk_follows_the_leader_and_no_report_outlives_a_resume(search):
+    run = search(sums.designing(sums.program(100)), **SMALL, tasks=sums.tasks(80), max_calls=30)
+    seed, seen = read(run.folder, "best.json"), set()
+
+    def watching(call, script=run.endpoint.script):
+        with Log(run.folder) as log:
+            selected = Archive.of(log).winner_id is not None
+        reported = (run.folder / "summary.json").exists()
+        seen.add((selected, reported, read(run.folder, "best.json")["id"]))
+        return script(call)
+
+    run.endpoint.script = watching
+    best = evolog.resume(run.folder, max_calls=999).summary().best.id
+    assert seen == {(False, False, seed["id"]), (False, False, best), (True, False, best)}
+
+
+def test_the_folder_of_an_unfinished_run_gives_the_best_in_its_log(search):
+    run = search(**SMALL, max_calls=30)
+    best = read(run.folder, "best.json")["id"]
+    (run.folder / "best.json").unlink()
+    assert evolog.load_bundle(run.folder).bundle.id == best
+
+
+def test_a_run_regraded_before_its_test_can_be_finished(search, tmp_path):
+    run, out = search(**SMALL, max_calls=30), tmp_path / "regraded"
+    assert "--finish" in cli("regrade", run.folder, grader="exact", out=out).stdout
+    assert evolog.resume(out, finish=True, max_calls=999).summary().best.test is not None
+    assert_replays(out)
 
 
 def test_rollback_withdraws_a_candidate_with_its_descendants(search):

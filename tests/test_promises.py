@@ -7,6 +7,7 @@ import shutil
 import signal
 import sqlite3
 import time
+from collections import Counter
 
 import pytest
 
@@ -141,7 +142,9 @@ def test_no_test_task_reaches_the_proposer_or_any_call_before_selection(whole, s
     (split,), (loaded,) = events(run.folder, "tasks_split"), events(run.folder, "tasks_loaded")
     held_out = [task["prompt"] for task in loaded["tasks"] if task["id"] in split["test"]]
     touching = [call for call in run.endpoint.calls if any(p in call.text for p in held_out)]
-    assert touching == run.endpoint.calls[-len(touching) :]
+    phases = Counter(e["phase"] for e in events(run.folder, "call_started"))
+    first = phases["preflight"] + phases["search"]
+    assert touching == run.endpoint.calls[first : first + phases["test"]]
     assert {call.model for call in touching} == {"solver"}
     first_test = next(e for e in events(run.folder, "call_started") if e["phase"] == "test")
     assert events(run.folder, "winner_selected")[0]["seq"] < first_test["seq"]
@@ -218,12 +221,15 @@ def test_a_log_of_other_search_logic_is_projected_whole_and_can_be_forked(
     search, monkeypatch, tmp_path
 ):
     run = search(max_calls=200, candidates=8)
-    for module in ("resuming", "replaying", "inheriting"):
-        monkeypatch.setattr(f"evolog.api.{module}.LOGIC_VERSION", 10**6)
+    for module in ("projections.setup", "api.inheriting"):
+        monkeypatch.setattr(f"evolog.{module}.LOGIC_VERSION", 10**6)
     monkeypatch.setattr("evolog.engine.racing.FIRST_BLOCK", 4)
     assert "Skipped the decision check" in cli("replay", run.folder, out=tmp_path / "out").stdout
     assert artifacts(tmp_path / "out") == artifacts(run.folder)
     assert "evolog fork" in cli("resume", run.folder, status=2).stderr
+    assert "evolog fork" in cli("status", run.folder).stdout
+    left = 200 - len(run.endpoint.calls)
+    assert f"--max-calls {left}." in cli("fork", run.folder, out=tmp_path / "capped").stdout
     cli("fork", run.folder, out=tmp_path / "fork", max_calls=5000)
     cli("resume", tmp_path / "fork")
     old, new = (

@@ -389,6 +389,8 @@ def test_a_run_is_kept_even_if_its_endpoint_counted_no_prompt_tokens(search, tmp
     for words in (["--yes"], ["--dry-run"]):
         options = {"out": run.folder, "base_url": run.endpoint.url, **MODELS}
         assert "already holds a run" in cli("search", tasks, *words, **options, status=2).stderr
+    with pytest.raises(evolog.BadInput, match="is a file"):
+        evolog.dry_run(tasks, model="m", out=tasks / "run")
 
 
 @pytest.mark.parametrize("method", METHODS)

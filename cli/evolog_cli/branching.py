@@ -8,13 +8,16 @@ from typing import Any
 import click
 
 from evolog.api import forking, regrading, withdrawing
+from evolog.api.options import flag
 from evolog.api.run import Run
 from evolog.events.settings import Conditions, Settings
 from evolog.log.reader import Log
 from evolog.projections.regrade import Regrade
+from evolog.projections.setup import Setup
 from evolog.report.figures import counted, score
 from evolog_cli.flags import Sectioned, flags, method_flags
 from evolog_cli.options import PATH, ignored_yes, json_option, rubric_option
+from evolog_cli.outcome import next_steps
 from evolog_cli.text import say, table
 from evolog_cli.watching import watch
 
@@ -34,10 +37,13 @@ def fork(run: Path, out: Path, **options: Any) -> None:
     """Make a paused run that has the split, archive and replies of RUN, under other settings."""
     forked = forking.fork(run, out, **options)
     candidates, calls = len(forked.archive()), forked.status().inherited_calls
-    say(
-        f"{out} inherits {counted(candidates, 'candidate')} and {counted(calls, 'recorded call')}.",
-        f"Start it with: evolog resume {shlex.quote(str(out))}",
-    )
+    say(f"{out} inherits {counted(candidates, 'candidate')} and {counted(calls, 'recorded call')}.")
+    with Log(out) as log:
+        conditions = Setup.of(log).latest.conditions
+    if caps := conditions.model_dump(include={"max_calls", "budget_usd"}, exclude_none=True):
+        limits = " and ".join(f"{flag(name)} {cap:.10g}" for name, cap in caps.items())
+        say(f"Its own spend starts from nothing, under {limits}.")
+    say(f"Start it with: evolog resume {shlex.quote(str(out))}")
 
 
 @click.command()
@@ -48,8 +54,8 @@ def fork(run: Path, out: Path, **options: Any) -> None:
 def rollback(run: Path, candidate: str, reason: str) -> None:
     """Withdraw CANDIDATE and its descendants from RUN, which must not be live."""
     say(f"Withdrew {', '.join(withdrawing.rollback(run, candidate, reason))}.")
-    if Run(run).status().status != "done":
-        say(f"Select without them: evolog resume {shlex.quote(str(run))}")
+    if (status := Run(run).status()).status != "done":
+        say(*next_steps(status, run))
 
 
 @click.command(cls=Sectioned)

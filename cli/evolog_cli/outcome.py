@@ -45,10 +45,10 @@ def outcome(status: Status, folder: Path) -> list[str]:
 
 def next_steps(status: Status, folder: Path) -> list[str]:
     run, reason = shlex.quote(str(folder)), status.stop_reason
-    lines = [
-        f"Paused. {status.message}",
-        f"Continue with: evolog resume {run}{_RAISE.get(reason, '')}",
-    ]
+    lines = [f"Paused. {status.message}"]
+    if status.needs_fork:
+        return [*lines, f"Another release began it. Continue with: evolog fork {run} --out NEW"]
+    lines.append(f"Continue with: evolog resume {run}{_RAISE.get(reason, '')}")
     if reason in _CHANGE:
         lines.append(f"Or under other settings: evolog fork {run} --out NEW {_CHANGE[reason]}")
     elif status.best and status.method != "evaluate" and reason in (*_RAISE, "interrupted"):
@@ -68,7 +68,7 @@ def spent(account: Account, inherited: int = 0) -> str:
         "blank": account.blank,
         "cut off": account.cut_off,
         "filtered or too long": account.other_unusable,
-        "failed attempts": account.failed,
+        "failed attempt" + "s" * (account.failed > 1): account.failed,
         "lost in flight": account.lost,
         "reused from another run": inherited,
     }
@@ -96,6 +96,9 @@ def _scores(summary: Summary, baseline: Scores) -> str:
     if summary.best_searched:
         rows.append(row("best searched", summary.best_searched))
         lifts = (score(lift.validation, signed=True), score(lift.test, signed=True))
-        rows.append(["lift", "", *lifts, interval(lift.low, lift.high, signed=True)])
+        both = (summary.best_searched, baseline)
+        estimated = any(s.validation_tasks < summary.tasks["validation"] for s in both)
+        note = "validation estimated" if estimated else ""
+        rows.append(["lift", note, *lifts, interval(lift.low, lift.high, signed=True)])
     sizes = [f"{name} ({summary.tasks[name]})" for name in ("validation", "test")]
     return table(["", "", *sizes, "95% interval"], rows, left=(0, 1))

@@ -28,7 +28,7 @@ from evolog.methods import find_method
 from evolog.projections.archive import Archive
 from evolog.projections.setup import Setup
 from evolog.projections.spend import Spend
-from evolog.report.artifacts import write_artifacts, write_bundle
+from evolog.report.artifacts import REPORTS, write_artifacts, write_bundle
 
 _PROGRESS_INTERVAL_S = 0.25
 
@@ -55,6 +55,8 @@ async def drive(
             for event in opening:
                 writer.append(event)
             await writer.commit()
+            for name in REPORTS:  # After a kill they would tell of an earlier state.
+                (folder / name).unlink(missing_ok=True)
             setup = Setup.of(log)
             journal = Journal(log, writer, setup.inherited)
             try:

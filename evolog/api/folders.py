@@ -35,6 +35,8 @@ def new_run(folder: Path) -> Iterator[None]:
 
 
 def refuse_occupied(folder: Path) -> None:
+    for file in filter(Path.is_file, (folder, *folder.parents)):
+        raise BadInput(f"The folder {folder} cannot be made: {file} is a file. Give another --out.")
     if (folder / LOG_NAME).exists():
         with Log(folder) as log:
             if any(e.usage is None or e.usage.tokens for e in log.events(CallAnswered)):

@@ -14,21 +14,19 @@ from evolog.errors import BadInput
 from evolog.events import Event
 from evolog.events import decisions as d
 from evolog.events.effects import EffectRecorded, EpisodeFinished, is_grade
-from evolog.events.lifecycle import (
-    ConditionsSet,
-    RunPaused,
-    RunStarted,
-)
-from evolog.events.settings import Conditions, Settings
+from evolog.events.lifecycle import ConditionsSet, RunPaused, RunStarted
+from evolog.events.settings import Conditions, Role, Settings
 from evolog.events.tasks import Suite
 from evolog.log.reader import Log
 from evolog.methods import EVALUATE, find_method
 from evolog.projections.archive import Archive
 from evolog.projections.setup import Setup
+from evolog.projections.spend import Spend
 from evolog.tasks.graders import make_grader
 
 _SPLIT_SETTINGS = ("train_frac", "test_frac", "limit", "hard", "hard_keep")
 _EPISODE_SETTINGS = ("seed", "exhaustive", "judge_model", "judge_options")
+_PRICES: dict[Role, str] = {"solver": "price", "proposer": "proposer_price", "judge": "judge_price"}
 _RANKINGS = (
     d.StepRaced,
     d.CandidateProbed,
@@ -90,14 +88,25 @@ def _changed(setup: Setup, log: Log, given: dict[str, Any]) -> tuple[RunStarted,
     started = inherited_start(setup, settings=settings)
     method(Brief(settings, setup.suite, make_grader(setup.suite.grader), started.tools))
 
-    earlier, same_models = setup.latest, _models(settings) == _models(old)
-    if not same_models:
-        prices = dict.fromkeys(("price", "proposer_price", "judge_price"))
-        update = {"conditions": earlier.conditions.model_copy(update=prices), "prices": {}}
-        earlier = earlier.model_copy(update=update)
+    earlier = _inherited_conditions(setup, settings)
     code = HostCode(grader_path=earlier.grader_path, tool_paths=earlier.tool_paths)
     conditions = options.conditions(settings, earlier.conditions)
     return started, fix_conditions(started, conditions, code, earlier, task_files={})
+
+
+def _inherited_conditions(setup: Setup, settings: Settings) -> ConditionsSet:
+    """A price goes with its model. A run that must fork to go on keeps what its caps had left."""
+    latest = setup.latest
+    changed = [r for r in _PRICES if settings.model_for(r).name != setup.settings.model_for(r).name]
+    update: dict[str, float | None] = {_PRICES[role]: None for role in changed}
+    if setup.needs_fork:
+        spend = Spend.of(setup.log)
+        for name, used in (("max_calls", spend.requests), ("budget_usd", spend.charged_usd)):
+            if (cap := getattr(latest.conditions, name)) is not None:
+                update[name] = round(max(cap - used, 0), 6)
+    prices = {role: price for role, price in latest.prices.items() if role not in changed}
+    conditions = latest.conditions.model_copy(update=update)
+    return latest.model_copy(update={"conditions": conditions, "prices": prices})
 
 
 def _switched_defaults(old: Settings, method: type[Method]) -> dict[str, int]:
@@ -106,10 +115,6 @@ def _switched_defaults(old: Settings, method: type[Method]) -> dict[str, int]:
     was, now = usual | dict(find_method(old.method).defaults), usual | dict(method.defaults)
     unchosen = [name for name in ("repeats", "task_calls") if getattr(old, name) == was[name]]
     return {"candidates": now["candidates"]} | {n: max(was[n], now[n]) for n in unchosen}
-
-
-def _models(settings: Settings) -> tuple[str | None, ...]:
-    return settings.model, settings.proposer_model, settings.judge_model
 
 
 def _outdated(old: RunStarted, new: RunStarted, *, remeasure: bool) -> Callable[[Event], bool]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
@@ -38,10 +38,10 @@ _FEWEST_TO_SHOW_A_GAIN = 20
 class Plan:
     """A run that is ready to start."""
 
-    started: RunStarted
-    tasks: list[Task]
-    conditions: ConditionsSet
-    code: HostCode
+    started: RunStarted = field(repr=False)
+    tasks: list[Task] = field(repr=False)
+    conditions: ConditionsSet = field(repr=False)
+    code: HostCode = field(repr=False)
     sizes: dict[str, int]
     estimate: Estimate | None = None
 

@@ -24,8 +24,8 @@ async def require_same_grades(setup: Setup, code: HostCode) -> None:
         if not math.isclose(grade.score, episode.score, abs_tol=1e-9):
             raise BadInput(
                 f"The grader has changed: on task {episode.task_id} it now gives {grade.score:g} "
-                f"where it gave {episode.score:g}. Restore it, or score the recorded answers anew "
-                "with `evolog regrade`."
+                f"where it gave {episode.score:g}. Restore it, or go on under it with "
+                "`evolog fork --remeasure`. `evolog regrade` only scores the recorded answers anew."
             )
 
     async with open_world(setup.started, Recorder(), code, None, {}) as (world, _):

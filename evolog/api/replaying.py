@@ -10,7 +10,6 @@ from evolog.api.driving import check_decisions
 from evolog.api.folders import refuse_occupied
 from evolog.api.run import PathLike
 from evolog.errors import BadInput
-from evolog.events.lifecycle import LOGIC_VERSION
 from evolog.log.format import LOG_NAME
 from evolog.log.reader import Log
 from evolog.log.verify import verify
@@ -33,9 +32,9 @@ async def areplay(run: PathLike, out: PathLike) -> Replayed:
         setup, folder = Setup.of(log), Path(out)
         if not (folder.is_dir() and folder.samefile(log.path.parent)):
             _refuse_overwriting(folder)
-        if same_logic := setup.started.logic_version == LOGIC_VERSION:
+        if not setup.needs_fork:
             await check_decisions(setup)
-        return Replayed(same_logic, write_artifacts(log, folder))
+        return Replayed(not setup.needs_fork, write_artifacts(log, folder))
 
 
 replay = blocking(areplay)

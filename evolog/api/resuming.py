@@ -16,7 +16,7 @@ from evolog.api.run import PathLike, Run
 from evolog.errors import BadInput
 from evolog.events import Event
 from evolog.events.decisions import FinishRequested, SearchExtended
-from evolog.events.lifecycle import LOGIC_VERSION, GraderRepaired
+from evolog.events.lifecycle import GraderRepaired
 from evolog.events.settings import Conditions
 from evolog.log.lock import locked
 from evolog.log.reader import Log
@@ -81,8 +81,12 @@ def _commands(setup: Setup, archive: Archive, candidates: int | None, finish: bo
         raise BadInput("Give either --finish or --candidates.")
     if finish and not archive.leader_id:
         raise BadInput("Nothing has been measured yet, so there is nothing to select. Resume it.")
+    if finish and archive.finished:
+        untested = archive.split and archive.split.test and not archive.tested  # After a regrade.
+        return [SearchExtended(candidates=made), FinishRequested()] if untested else []
     if finish:
-        return [] if archive.finish_requested or archive.winner_id else [FinishRequested()]
+        only_test_left = archive.winner_id and not setup.settings.control
+        return [] if archive.finish_requested or only_test_left else [FinishRequested()]
     if archive.finish_requested and candidates is not None and candidates >= made:
         return [SearchExtended(candidates=candidates)]  # It may have candidates left to measure.
     if candidates is None or (candidates == wanted and (made == wanted or not archive.stop_reason)):
@@ -107,7 +111,7 @@ def _refuse_changed_settings(setup: Setup, given: Options) -> None:
 
 def _refuse_changed_inputs(setup: Setup, folder: Path) -> None:
     fork = f"`evolog fork {folder} --out NEW` goes on from the recorded work"
-    if setup.started.logic_version != LOGIC_VERSION:
+    if setup.needs_fork:
         release = setup.started.release
         raise BadInput(
             f"The search logic has changed since evolog {release} began this run. {fork}."

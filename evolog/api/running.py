@@ -9,7 +9,7 @@ from evolog.api.blocking import blocking
 from evolog.api.connections import check_ready
 from evolog.api.driving import OnProgress, drive, ended
 from evolog.api.evaluating import plan_evaluation
-from evolog.api.folders import drafting, new_run
+from evolog.api.folders import drafting, new_run, refuse_occupied
 from evolog.api.host_code import Reference
 from evolog.api.planning import Plan, plan_search
 from evolog.api.run import PathLike, Run
@@ -72,8 +72,10 @@ async def astart(plan: Plan, out: PathLike, progress: OnProgress | None = None) 
     return ended(folder)
 
 
-def dry_run(tasks: Source, **options: Any) -> Plan:
+def dry_run(tasks: Source, *, out: PathLike | None = None, **options: Any) -> Plan:
     """Check a search and estimate its cost, with no key or network."""
+    if out is not None:
+        refuse_occupied(Path(out))
     return plan_search(tasks, offline=True, **options)
 
 

@@ -64,7 +64,7 @@ def suite_named(source: Source) -> str | None:
 def load(source: Source, options: Options, seed: int, *, offline: bool, answers: bool) -> Loaded:
     name = suite_named(source)
     if name is None:
-        return _load_records(source, options, answers)
+        return _load_records(source, options, seed, answers)
     text = str(source)
     folder = {} if text.lower() == name or text.startswith("benchmark:") else {"data": text}
     suite_options = options.pick(SuiteOptions, offline=offline, **folder)
@@ -102,7 +102,7 @@ def with_test(main: Loaded, test: Loaded) -> Loaded:
 
 
 def as_test(loaded: Loaded) -> list[Task]:
-    tasks = [task for task in loaded.tasks if task.split in (None, "test")]
+    tasks = [task for task in loaded.tasks if task.split in (None, "test") or not loaded.published]
     if not tasks:
         name = loaded.suite.name
         raise BadInput(f"Those tasks of {name} are for searching. Test on benchmark:{name}/test.")
@@ -161,7 +161,7 @@ def seen_among(tasks: Sequence[Task], seen: Collection[str]) -> list[Task]:
     return [task for task in tasks if not marks.isdisjoint(task.fingerprints)] if marks else []
 
 
-def _load_records(source: Source, options: Options, answers: bool) -> Loaded:
+def _load_records(source: Source, options: Options, seed: int, answers: bool) -> Loaded:
     files = {}
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
@@ -177,7 +177,8 @@ def _load_records(source: Source, options: Options, answers: bool) -> Loaded:
     columns = options.pick(Columns)
     records = read_records(source, columns)
     if _holds_scripts(records.rows[0][1], columns):
-        return Loaded(*read_scripted([row for _, row in records.rows], "tasks"), files=files)
+        rows, test_frac = [row for _, row in records.rows], float(options.get("test_frac") or 0)
+        return Loaded(*read_scripted(rows, records.name, test_frac, seed), files=files)
     tasks = to_tasks(records, columns, answers_required=answers)
     numbers = (number for number, _ in records.rows)
     places = {t.id: f"row {n} of {records.name}" for n, t in zip(numbers, tasks, strict=True)}

@@ -11,6 +11,11 @@ from evolog.agents.compiler import compile_blocks
 from evolog.agents.programs import prepare
 from evolog.errors import BadInput, describe
 from evolog.events.candidates import Bundle, Candidate, Design
+from evolog.log.format import LOG_NAME
+from evolog.log.reader import Log
+from evolog.projections.archive import Archive
+from evolog.projections.bundle import bundle_of
+from evolog.projections.setup import Setup
 from evolog.report.source import INCOMPLETE
 from evolog.sandbox.monty import ProgramFailed
 
@@ -21,6 +26,12 @@ MAX_BUNDLE_BYTES = 256 * 2**20
 def read_bundle(source: str | os.PathLike[str]) -> Bundle:
     """The bundle in a file, or in a run's folder."""
     path = Path(source) / "best.json" if Path(source).is_dir() else Path(source)
+    if (Path(source) / LOG_NAME).is_file():
+        with Log(Path(source)) as log:
+            archive = Archive.of(log)
+            # A kill may have come before the file was brought up to date.
+            if archive.best and not (archive.finished or log.missing_part()):
+                return bundle_of(Setup.of(log), archive, archive.best)
     content = _json(path)
     if isinstance(content, dict) and isinstance(form := content.get("format"), int) and form > 1:
         raise BadInput(f"{path} was written by a newer evolog (format {form}). Upgrade evolog.")

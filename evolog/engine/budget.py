@@ -44,7 +44,7 @@ class Budget:
 
     async def admit(self, worst_case_usd: float, phase: Phase) -> None:
         """Return when an attempt fits. The caller must record it before it next awaits."""
-        while pause := self._obstacle(worst_case_usd, phase in ("search", "control")):
+        while pause := self._obstacle(worst_case_usd, phase == "search"):
             if pause.reason == "max_calls" or not self._spend.in_flight:
                 raise pause
             self._settled.clear()

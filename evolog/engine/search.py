@@ -52,7 +52,7 @@ class Search:
         self._method = method
         self._caught_up = False
 
-    async def run(self, on_selection: Callable[[], object] = lambda: None) -> None:
+    async def run(self, on_new_best: Callable[[], object] = lambda: None) -> None:
         """Go on to the end, or in a replay, to the end of what is recorded."""
         unchecked = list(self._effects.sender.lines) if self._effects.sender else []
         while True:
@@ -66,11 +66,12 @@ class Search:
                 while unchecked:
                     if (role := unchecked.pop(0)) == "judge" or not self._archive.regrading:
                         await preflight(self._effects, role)
-            undecided = self._archive.winner_id is None
+            before = (self._archive.leader_id, self._archive.winner_id)
             await self._move()
             await self._journal.commit()
-            if undecided and self._archive.winner_id:
-                on_selection()
+            changed = before != (self._archive.leader_id, self._archive.winner_id)
+            if changed and not self._journal.replaying:
+                on_new_best()
 
     async def _move(self) -> None:
         archive = self._archive
@@ -245,10 +246,10 @@ class Search:
                 self._journal, self._evaluator, archive.best, tasks, memories.notes
             )
             self._decide(d.MemoriesKept(memories=kept))
-        elif self._settings.control and not archive.control and not archive.finish_requested:
-            self._decide(await held_out.run_control(self._journal, self._evaluator, board, tasks))
         elif tasks and archive.tested is None:
             self._decide(await self._test())
+        elif self._settings.control and not archive.control and not archive.finish_requested:
+            self._decide(await held_out.run_control(self._journal, self._evaluator, board, tasks))
         else:
             self._decide(d.RunFinished())
 

@@ -44,7 +44,9 @@ class Settings(Frozen):
     hard_keep: int | None = Field(None, ge=1, description="Most hard tasks to keep.")
     task_calls: int = Field(10, ge=1, le=10_000, description="Most model calls in one episode.")
     episode_budget_usd: float | None = Field(None, gt=0, description="Most dollars in one episode.")
-    run_code: bool = Field(True, description="Let candidates run code in confined processes.")
+    run_code: bool = Field(
+        True, description="Let candidates run confined code. Answers that are code run regardless."
+    )
     max_tokens: int = Field(8192, ge=1, description="Most tokens in a reply, reasoning included.")
     proposer_max_tokens: int | None = Field(None, ge=1, description="The same for the proposer.")
     model_options: dict[str, JsonValue] = Field(

@@ -6,6 +6,7 @@ from typing import Self
 
 from evolog.errors import EvologError
 from evolog.events.lifecycle import (
+    LOGIC_VERSION,
     ConditionsSet,
     DialectLearned,
     GraderRepaired,
@@ -62,6 +63,11 @@ class Setup:
     @property
     def suite(self) -> Suite:
         return self.started.suite
+
+    @property
+    def needs_fork(self) -> bool:
+        """Whether it was begun under other search logic, and so cannot be resumed or checked."""
+        return self.started.logic_version != LOGIC_VERSION
 
     @cached_property
     def tasks(self) -> dict[str, Task]:

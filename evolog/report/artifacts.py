@@ -14,7 +14,8 @@ from evolog.report.page.content import run_content
 from evolog.report.page.document import document
 from evolog.report.source import readable
 
-ARTIFACTS = ("summary.json", "best.json", "best.py", "archive/index.json", "convergence.json")
+REPORTS = ("summary.json", "archive/index.json", "convergence.json")
+ARTIFACTS = ("best.json", "best.py", *REPORTS)
 PAGE = "report.html"  # It shows spend and event numbers, so it is not byte-stable.
 
 

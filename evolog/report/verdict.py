@@ -28,9 +28,11 @@ def verdict(summary: Summary) -> str | None:
         return "No proposal was scored, so the best seed is the winner."
     if summary.lift.verdict in _VERDICTS:
         return _VERDICTS[summary.lift.verdict]
-    if summary.status == "done" and summary.method != "evaluate":
-        return "No task was held out, so nothing shows whether the search helped."
-    return None
+    if summary.status != "done" or summary.method == "evaluate":
+        return None
+    if summary.tasks["test"]:
+        return "It was regraded before its test. `evolog resume RUN --finish` selects and tests."
+    return "No task was held out, so nothing shows whether the search helped."
 
 
 def caveats(summary: Summary) -> list[str]:

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
+import evolog
 from evolog.errors import BadInput, Paused
 from evolog.sandbox.confined import Confinement
 from evolog.tasks.data import benchmark_home
@@ -64,6 +65,35 @@ def test_a_script_must_succeed_and_be_verified(grade, reply, score, crashed):
 def test_without_verification_the_exit_code_decides(grade):
     [task] = read_scripted([{"task_id": 1, "description": "Succeed"}], "mine").tasks
     assert [grade("script", task, reply).score for reply in ("true", "false")] == [1, 0]
+
+
+def test_script_tasks_are_held_out_on_request_whatever_their_ids(serve, tmp_path):
+    def scripts(word):
+        return [
+            {
+                "task_id": n,
+                "description": f"Write {word}{n} to out.txt",
+                "verification_script": f"grep -qx {word}{n} out.txt",
+            }
+            for n in range(4)
+        ]
+
+    def solve(call):
+        word = call.prompt.partition("Write ")[2].partition(" ")[0]
+        return f"```bash\necho {word} > out.txt\n```"
+
+    options = {"model": "m", "method": "metan", "candidates": 0}
+    url = serve(solve).url
+    run = evolog.search(scripts("a"), test=scripts("b"), out=tmp_path, base_url=url, **options)
+    assert (run.summary().tasks["test"], run.summary().best.test) == (4, 1)
+    for fraction, sizes in ((None, (0, 4, 0)), (0.5, (0, 2, 2))):
+        plan = evolog.dry_run(scripts("a"), test_frac=fraction, **options)
+        assert (plan.sizes["train"], plan.sizes["validation"], plan.sizes["test"]) == sizes
+
+
+def test_a_verification_script_that_bash_cannot_parse_is_refused():
+    with pytest.raises(BadInput, match=r"Task 1 of mine: .* fail every solution .*EOF"):
+        read_scripted([{**GREET, "verification_script": 'grep -qx "oops'}], "mine")
 
 
 def test_script_tasks_in_a_table_keep_their_metadata(tmp_path):

@@ -1,5 +1,7 @@
 """A user's own problems, each solved by a bash script and checked by a verification script."""
 
+import shutil
+import subprocess
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
@@ -8,6 +10,7 @@ from evolog.errors import BadInput, describe
 from evolog.events.tasks import GraderSpec, Suite, Task
 from evolog.tasks.files.json_rows import nested
 from evolog.tasks.files.values import as_json
+from evolog.tasks.splits import split_tasks
 from evolog.tasks.suites.base import TaskSet
 
 _MAX_SCRIPT_BYTES = 128 << 10
@@ -24,7 +27,10 @@ class _Record(BaseModel):
     metadata: dict[str, JsonValue] | None = None
 
 
-def read_scripted(records: list[dict[str, Any]], name: str) -> TaskSet:
+def read_scripted(
+    records: list[dict[str, Any]], name: str, test_frac: float = 0, seed: int = 0
+) -> TaskSet:
+    """Each is solved for its own sake, so none is an example, and none is held out unasked."""
     tasks: dict[str, Task] = {}
     for number, fields in enumerate(records, 1):
         metadata = as_json(nested(fields.get("metadata"))) or None
@@ -40,23 +46,35 @@ def read_scripted(records: list[dict[str, Any]], name: str) -> TaskSet:
             ) from None
         tasks[task.id] = task
     suite = Suite(
-        name=name,
+        name="tasks",
         description="Write a bash script that does what the task asks. A hidden script checks it.",
         grader=GraderSpec(name="script"),
         problems=True,
     )
-    return TaskSet(suite, list(tasks.values()))
+    held_out = {task.id for task in split_tasks([*tasks.values()], 0, test_frac, seed)["test"]}
+    splits = {name: "test" if name in held_out else "validation" for name in tasks}
+    return TaskSet(suite, [t.model_copy(update={"split": splits[t.id]}) for t in tasks.values()])
 
 
 def _task(record: _Record) -> Task:
     script = (record.verification_script or "").replace("\r\n", "\n")
     if "\0" in script or len(script.encode()) >= _MAX_SCRIPT_BYTES:
         raise ValueError("the verification_script must be text of under 128 KB")
+    if script and (fault := _syntax_error(script)):
+        raise ValueError(f"the verification_script would fail every solution ({fault})")
     return Task(
         id=record.task_id,
         prompt=record.description,
         reference={"verification_script": script},
         metadata=record.metadata or {},
-        group=record.task_id,
-        split="validation",
     )
+
+
+def _syntax_error(script: str) -> str | None:
+    """Bash only reads it. A machine without bash runs its jobs elsewhere, and cannot tell."""
+    if not (bash := shutil.which("bash")):
+        return None
+    # A script may turn extended patterns on, which reading alone would not follow.
+    words = [bash, "-n", "-O", "extglob"]
+    read = subprocess.run(words, input=script, capture_output=True, text=True, env={}, check=False)
+    return read.stderr.partition("\n")[0].removeprefix(f"{bash}: ") if read.returncode else None
