@@ -19,7 +19,7 @@ from evolog.log.reader import Log
 from evolog.projections.archive import Archive
 from evolog.report.source import readable
 
-SEEDS = int(os.environ.get("BENCH_SEEDS", 12))
+SEEDS = int(os.environ.get("BENCH_SEEDS", 24))
 NULL_RUNS = 100
 VALIDATION, TEST, PROPOSALS = 100, 50, 20
 METHODS = ("adas", "mflow", "metan")
