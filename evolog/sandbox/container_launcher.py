@@ -39,7 +39,8 @@ _CLEAN_START = 'exec env -i PATH="$PATH" "$@"'
 # It reads the jail and no further, or every job would inherit the start of the first.
 _BOOT = f"""
 import os, sys
-jail, left = os.memfd_create("jail"), int(sys.argv[1])
+jail, left = os.open("{_SCRATCH}/jail", os.O_CREAT | os.O_RDWR, 0o400), int(sys.argv[1])
+os.unlink("{_SCRATCH}/jail")
 while left and (chunk := os.read(0, left)):
     left -= os.write(jail, chunk)
 sys.path.insert(0, f"/proc/self/fd/{{jail}}")

@@ -229,7 +229,7 @@ def test_the_sandbox_imports_without_what_only_linux_has():
 import asyncio, importlib, os, pkgutil, socket, sys
 import evolog.sandbox
 for name in "sched_getaffinity memfd_create pipe2 O_PATH pidfd_open".split():
-    delattr(os, name)
+    vars(os).pop(name, None)
 del socket.MSG_NOSIGNAL
 for module in pkgutil.walk_packages(evolog.sandbox.__path__, "evolog.sandbox."):
     importlib.import_module(module.name)

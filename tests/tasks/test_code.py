@@ -2,6 +2,7 @@ import datetime
 import gzip
 import json
 import os
+import sys
 from collections import Counter, defaultdict, deque
 from decimal import Decimal
 from fractions import Fraction
@@ -262,7 +263,10 @@ def test_canonical_solutions_pass(grade_all, data, name, count):
 
 def test_humaneval_plus_passes_canonical_solutions_and_catches_weak_ones(grade_all, data):
     tasks = tasks_of("humaneval-plus", data)
-    sample = [tasks[f"HumanEval/{number}"] for number in (0, 2, 4, 10, 20, 21, 32, 50, 95, 162)]
+    numbers = [0, 2, 4, 10, 20, 21, 50, 95, 162]
+    if sys.version_info < (3, 12):  # Later `sum` rounds otherwise, and this one finds no root.
+        numbers.append(32)
+    sample = [tasks[f"HumanEval/{number}"] for number in numbers]
     assert failures(grade_all, "humaneval-plus", sample) == {}
     # EvalPlus found faults in these of HumanEval's own solutions.
     with gzip.open(data / "humaneval/HumanEval.jsonl.gz") as lines:

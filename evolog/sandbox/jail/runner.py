@@ -53,7 +53,17 @@ def confine(job: dict[str, Any], scratch: Path, policy: Policy) -> None:
     linux.drop_privileges()
     if policy.readable is not None:
         landlock.restrict(policy.readable, scratch)
+        # From Python 3.15, describing a failed import lists every folder on the path.
+        sys.path[:] = [folder for folder in sys.path if not _is_closed(folder)]
     seccomp.restrict(policy.syscall_filter)
+
+
+def _is_closed(folder: str) -> bool:
+    try:
+        os.scandir(folder).close()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def become_bash(job: dict[str, Any], bash: str) -> NoReturn:
