@@ -72,7 +72,7 @@ def ended(folder: Path) -> Run:
     """The run as its caller gets it, done or paused."""
     with Log(folder) as log:
         setup = Setup.of(log)
-        save_state_of(setup, Archive.of(log))
+        save_state_of(setup)
     if setup.pause:
         logging.getLogger("evolog").warning(f"Paused. {setup.pause.message}", extra={"pause": True})
     return Run(folder)

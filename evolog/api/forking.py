@@ -53,7 +53,7 @@ def fork(
             raise BadInput("This run's regrading is not finished. Resume it first.")
         with Log(Path(run), at or last) as log:
             started, conditions = _changed(setup, log, options)
-            is_outdated = _outdated(setup.started, started, remeasure=remeasure)
+            is_outdated = _outdated(setup, started, remeasure=remeasure)
             write_descendant(
                 setup,
                 log,
@@ -117,9 +117,9 @@ def _switched_defaults(old: Settings, method: type[Method]) -> dict[str, int]:
     return {"candidates": now["candidates"]} | {n: max(was[n], now[n]) for n in unchosen}
 
 
-def _outdated(old: RunStarted, new: RunStarted, *, remeasure: bool) -> Callable[[Event], bool]:
+def _outdated(setup: Setup, new: RunStarted, *, remeasure: bool) -> Callable[[Event], bool]:
     """Which events no longer hold in the fork. Replies always do."""
-    before, after = old.settings, new.settings
+    old, before, after = setup.started, setup.settings, new.settings
     if (
         remeasure
         or old.rules != new.rules
@@ -127,7 +127,7 @@ def _outdated(old: RunStarted, new: RunStarted, *, remeasure: bool) -> Callable[
         or any(getattr(before, name) != getattr(after, name) for name in _EPISODE_SETTINGS)
     ):
         return lambda event: isinstance(event, (EpisodeFinished, EffectRecorded, *_RANKINGS))
-    if old.logic_version != new.logic_version and _reads_answers(old.suite):
+    if setup.needs_fork and _reads_answers(old.suite):
         return lambda event: isinstance(event, (EpisodeFinished, *_RANKINGS)) or is_grade(event)
     return lambda event: after.repeats < before.repeats and isinstance(event, _RANKINGS)
 

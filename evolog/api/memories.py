@@ -55,10 +55,10 @@ def save_state(
     write_file(Path(path), canonical_json(after, indent=True))
 
 
-def save_state_of(setup: Setup, archive: Archive) -> None:
+def save_state_of(setup: Setup) -> None:
     before, path = setup.started.memories, setup.latest.state_path
-    if before and path and archive.memories is not None:
+    if before and path and (notes := Archive.of(setup.log).memories) is not None:
         if not is_trusted(path):  # Someone else's log must not choose a file to replace.
             path = str(setup.log.path.with_name("state.json"))
             logging.getLogger("evolog").warning(f"The members' notes are in {path}.")
-        save_state(path, before, archive.memories, list(setup.tasks.values()))
+        save_state(path, before, notes, list(setup.tasks.values()))

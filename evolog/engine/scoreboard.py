@@ -14,7 +14,7 @@ from evolog.events.tasks import Task
 from evolog.intervals import Floats, Ints, bootstrap, span_of, tidy
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.episodes import crash_floor
-from evolog.projections.oracle import Grade, TaskBest, task_bests
+from evolog.projections.oracle import Raced, TaskBest, task_bests
 from evolog.tasks.splits import related_groups
 
 # An estimate moves a little whenever anyone is measured; it is recorded again only past this.
@@ -155,7 +155,7 @@ class Scoreboard:
         ]
 
     def task_bests(self) -> dict[str, TaskBest]:
-        def grades(entry: Entry) -> list[Grade]:
+        def grades(entry: Entry) -> list[Raced]:
             return [(e.task.id, e.repeat, e.score) for e in self.raced(entry) if e.scored]
 
         if self._bests is None:

@@ -7,7 +7,7 @@ from evolog.events.base import Frozen
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.episodes import Episodes
 
-Grade = tuple[str, int, float]
+Raced = tuple[str, int, float]
 """An episode's task, repeat and score."""
 
 
@@ -19,7 +19,7 @@ class TaskBest(Frozen):
     """In an export of problems, the file that holds the solution."""
 
 
-def task_bests(archive: Archive, raced: Callable[[Entry], Iterable[Grade]]) -> dict[str, TaskBest]:
+def task_bests(archive: Archive, raced: Callable[[Entry], Iterable[Raced]]) -> dict[str, TaskBest]:
     """Among the probes and the `raced` grades of each candidate. The earliest wins a tie."""
     bests: dict[str, TaskBest] = {}
     for entry in archive.active:
@@ -40,7 +40,7 @@ class TaskBests(Frozen):
 
     @classmethod
     def of(cls, archive: Archive, episodes: Episodes) -> Self:
-        def raced(entry: Entry) -> list[Grade]:
+        def raced(entry: Entry) -> list[Raced]:
             graded = (e for e in episodes.raced(entry) if e.outcome == "scored")
             return [(e.task_id, e.repeat, e.score) for e in graded]
 
