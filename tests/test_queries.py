@@ -9,6 +9,8 @@ from statistics import fmean
 
 import networkx as nx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import evolog
 from evolog.log.views import VIEWS
@@ -80,6 +82,24 @@ def test_the_past_looks_as_it_did_when_the_log_ended_there(run, tmp_path):
     for view in VIEWS:
         query = f"SELECT * FROM {view}"
         assert ask("sql", run, query, at=at) == ask("sql", cut, query)
+
+
+@given(data=st.data())
+def test_the_projections_agree_with_a_plain_count_of_the_events_at_any_point(run, data):
+    history = events(run)
+    at = data.draw(st.integers(3, len(history)))
+    counts = Counter(event["type"] for event in history[:at])
+    past = evolog.open_run(run, at=at)
+    status, rows = past.status(), past.archive()
+    assert status.spend.requests == counts["call_started"]
+    assert status.spend.answered == counts["call_answered"]
+    assert status.in_flight == counts["call_started"] - counts["call_answered"]
+    assert len(rows) == counts["candidate_proposed"]
+    assert sum(row.episodes for row in rows) <= counts["episode_finished"]
+    assert sum(row.state == "leading" for row in rows) == bool(counts["step_raced"])
+    assert (status.lift.test is not None) == bool(counts["candidates_tested"])
+    for position, row in enumerate(rows):
+        assert row.parent_id in (None, *(earlier.id for earlier in rows[:position]))
 
 
 def test_bad_input_is_named(run):
