@@ -25,7 +25,7 @@ def search(seed, shape, proposals, exhaustive=False):
     repeats, workers, odds_of = shape
     race, stream = Race(TASKS, repeats, exhaustive), np.random.default_rng(seed)
     difficulty = stream.normal(0, world.DIFFICULTY, TASKS)
-    skills, scores, sizes = [], [], {}
+    skills, scores, sizes, parents = [], [], {}, {}
 
     def add(skill, size):
         odds = np.exp(skill - difficulty + stream.normal(0, world.QUIRK, TASKS))
@@ -34,15 +34,17 @@ def search(seed, shape, proposals, exhaustive=False):
         skills.append(skill)
 
     def step(closing=False):
-        judgement = race.judge({n: scores[n][:size] for n, size in sizes.items()}, closing=closing)
+        columns = {n: scores[n][:size] for n, size in sizes.items()}
+        judgement = race.judge(columns, parents, closing=closing)
         sizes.update(judgement.allotted)
         return judgement
 
     add(0, TASKS)
     for _ in range(proposals // workers):
-        odds = odds_of(list(step().estimates.values()))
+        odds = odds_of(list(step().outlooks.values()))
         step()
         for parent in stream.choice(list(odds), workers, p=list(odds.values())):
+            parents[len(skills)] = parent
             add(skills[parent] + stream.normal(-world.STEP / 3, world.STEP), race.next_size(0))
     while (judgement := step(closing=True)).allotted:
         pass

@@ -30,19 +30,20 @@ def load(path):
 
 def raced(scores, tasks):
     """The winner and the episodes used, with candidates arriving one by one as in a search."""
-    race, sizes = Race(tasks, scores.shape[1] // tasks), {}
+    race, sizes, parents = Race(tasks, scores.shape[1] // tasks), {}, {}
 
     def step(closing):
-        judgement = race.judge({n: scores[n, :size] for n, size in sizes.items()}, closing=closing)
+        columns = {n: scores[n, :size] for n, size in sizes.items()}
+        judgement = race.judge(columns, parents, closing=closing)
         sizes.update(judgement.allotted)
         return judgement
 
     sizes[0] = race.next_size(0)
     step(closing=True)  # The starting candidate is the baseline, and is scored on every task.
     for arrival in range(1, len(scores)):
+        favourite = step(closing=False).favourite_id
         step(closing=False)
-        step(closing=False)
-        sizes[arrival] = race.next_size(0)
+        sizes[arrival], parents[arrival] = race.next_size(0), favourite
     while (judgement := step(closing=True)).allotted:
         pass
     return judgement.leader_id, sum(sizes.values())

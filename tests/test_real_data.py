@@ -79,14 +79,15 @@ def test_arc_is_selected_on_demonstrations_and_reported_on_test_pairs(serve, dat
 
 @pytest.mark.parametrize("cases", ["lawbench", "invented"])
 def test_a_matcher_helps_a_prompt_harms_and_the_next_layer_rolls_it_back(search, request, cases):
+    options = {**lineage.SETTINGS, "exhaustive": True, "gate_tasks": 0}  # Losers too are scored.
     if cases == "lawbench":
         data = request.getfixturevalue("data")
         answers = {t.prompt: t.answer for t in load_suite(cases, SuiteOptions(data=data), 0).tasks}
-        run = search(lineage.lineage(answers), cases, data=data, limit=24, **lineage.SETTINGS)
+        run = search(lineage.lineage(answers), cases, data=data, limit=24, **options)
     else:
         tasks = lineage.invented_cases()
         script = lineage.lineage({task["prompt"]: task["answer"] for task in tasks})
-        run = search(script, tasks, **lineage.SETTINGS)
+        run = search(script, tasks, **options)
     solver, matcher, terse, repaired = run.archive()
     assert [row.parent_id for row in (matcher, terse, repaired)] == [
         solver.id,

@@ -166,7 +166,7 @@ def test_options_follow_flag_then_suite_block_then_defaults_block_then_code(tmp_
         "[suites.mgsm]\nworkers = 6\nrepeats = 3\n"
     )
     settings = plan_search("mgsm", offline=True, config=config, repeats=4).started.settings
-    assert (settings.repeats, settings.workers, settings.seed, settings.candidates) == (4, 6, 1, 12)
+    assert (settings.repeats, settings.workers, settings.seed, settings.candidates) == (4, 6, 1, 20)
     assert (
         plan_search(
             "mgsm", offline=True, config=config, method="metan"

@@ -80,11 +80,14 @@ def _changed(setup: Setup, log: Log, given: dict[str, Any]) -> tuple[RunStarted,
             raise BadInput(
                 f"A fork keeps the tasks, split and grader. For {flag(name)}, use {other}."
             )
-    values = {**dict(old), **old.method_options, **options.values}
+    values = {**dict(old), **old.method_options}
+    if method_name != old.method:  # It gets its own number of proposals, on top of those made.
+        del values["candidates"]
+        values |= _switched_defaults(old, method)
+    settings = Options(values | options.values).settings()
     if method_name != old.method:
-        values |= _switched_defaults(old, method) | options.values
-        values["candidates"] += len(Archive.of(log).proposals)
-    settings = Options(values).settings()
+        made = len(Archive.of(log).proposals)
+        settings = settings.model_copy(update={"candidates": made + settings.candidates})
     started = inherited_start(setup, settings=settings)
     method(Brief(settings, setup.suite, make_grader(setup.suite.grader), started.tools))
 
@@ -110,11 +113,11 @@ def _inherited_conditions(setup: Setup, settings: Settings) -> ConditionsSet:
 
 
 def _switched_defaults(old: Settings, method: type[Method]) -> dict[str, int]:
-    """Another method's own number of proposals, and no less room than it usually has."""
+    """No less room than the other method usually has."""
     usual = {name: field.default for name, field in Settings.model_fields.items()}
     was, now = usual | dict(find_method(old.method).defaults), usual | dict(method.defaults)
     unchosen = [name for name in ("repeats", "task_calls") if getattr(old, name) == was[name]]
-    return {"candidates": now["candidates"]} | {n: max(was[n], now[n]) for n in unchosen}
+    return {name: max(was[name], now[name]) for name in unchosen}
 
 
 def _outdated(setup: Setup, new: RunStarted, *, remeasure: bool) -> Callable[[Event], bool]:

@@ -52,9 +52,12 @@ class Options:
             raise BadInput("Name the model that solves the tasks with --model.")
         method = find_method(self.get("method") or "adas")
         embedded = _EMBEDDED_DEFAULTS if str(model).startswith(LOCAL_PREFIX) else {}
-        filled = Options({**embedded, **method.defaults, **fallbacks, **self.values})
+        chosen = {**fallbacks, **self.values}
+        filled = Options({**embedded, **method.defaults, **chosen})
         own = filled.pick(method.Options).model_dump(mode="json")
-        return filled.pick(Settings, method_options=own)
+        settings = filled.pick(Settings, method_options=own)
+        published = {name: n for name, n in method.published.items() if name not in chosen}
+        return settings.model_copy(update=published) if settings.exhaustive else settings
 
     def conditions(self, settings: Settings, earlier: Conditions | None = None) -> Conditions:
         embedded = _EMBEDDED_DEFAULTS if settings.model.startswith(LOCAL_PREFIX) else {}

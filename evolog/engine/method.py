@@ -4,6 +4,7 @@ A method decides what to propose from, what to show the proposer, and when to st
 state: everything it needs is in the archive, so resuming and forking need nothing from it.
 """
 
+import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -103,6 +104,13 @@ class Desk:
         """The candidates that have a standing and may be built on."""
         return [entry for entry in self.archive.active if entry.standing]
 
+    def outlook(self, entry: Entry) -> float:
+        """The score to choose parents by: it allows for how little of a candidate was measured.
+
+        One that has not raced ranks last.
+        """
+        return self.scoreboard.judge(closing=False).outlooks.get(entry.id, -math.inf)
+
     def random(self, purpose: str, *, whole_generation: bool = False) -> random.Random:
         place = ("generation", self.generation) if whole_generation else ("proposal", self.number)
         return random_stream(self.world.seed, *place, purpose)
@@ -176,6 +184,8 @@ class Method(ABC):
     """The method's own settings. Each field becomes a flag and a key of the config file."""
     defaults: ClassVar[Mapping[str, int]] = {}
     """The method's defaults for the settings that all methods have."""
+    published: ClassVar[Mapping[str, int]] = {}
+    """Those that differ under --exhaustive. Racing needs more proposals for as good a winner."""
     proposer_calls: ClassVar[tuple[int, int]] = (1, 1)
     """The fewest and the most calls for one proposal."""
 

@@ -1,9 +1,9 @@
-"""Deciding who leads and who is worth measuring further, from scores alone.
+"""Deciding who leads and who is worth measuring further, from scores and parentage alone.
 
 Every candidate meets the same episodes in the same order: each task once, then each task again.
 A candidate gets its next block only if that is expected to improve the choice of winner by more
 than its episodes are worth. Nothing is remembered between steps, so a dropped candidate returns
-if the leader turns out to have been lucky.
+if the favourite turns out to have been lucky.
 """
 
 import math
@@ -11,24 +11,24 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
 
-import numpy as np
-
+from evolog.engine.fit import Fit
+from evolog.engine.outlook import Outlook
 from evolog.events.decisions import RaceState, Verdict
-from evolog.intervals import Floats, span_of, tidy
+from evolog.intervals import Floats, tidy
 
 FIRST_BLOCK = 8
-MARGIN = 0.01
-"""A gain of less than this share of the scale is not worth paying to find."""
 
-_LEAST_VARIANCE = 0.005
-"""So that a few ties prove nothing."""
 _NORMAL = NormalDist()
 
 
 @dataclass(frozen=True)
 class Judgement:
     leader_id: str
+    """The best on its own episodes, with an allowance for luck."""
+    favourite_id: str
+    """The one with the best outlook."""
     estimates: dict[str, float]
+    outlooks: dict[str, float]
     gaps: dict[str, tuple[float, float]]
     """To the leader, with the standard error."""
     allotted: dict[str, int]
@@ -45,50 +45,66 @@ class Race:
     def full(self) -> int:
         return self.tasks * self.repeats
 
-    @property
-    def episode_worth(self) -> float:
-        """As a share of the scale. Whoever gives more tasks or repeats wants a finer choice."""
-        return 0.03 / ((self.tasks + 150) * math.pow(self.repeats, 1.25))
+    def episode_worth(self, *, closing: bool) -> float:
+        """As a share of the scale. Whoever gives more tasks or repeats wants a finer choice.
+
+        So does the close of the race, since a mistake can no longer be made good.
+        """
+        return (0.04 if closing else 0.08) / ((self.tasks + 150) * math.pow(self.repeats, 1.35))
 
     def next_size(self, episodes: int) -> int:
-        """Blocks double, but stop at the end of the first pass and leave no sliver over."""
+        """A third more, but blocks stop at the end of the first pass and leave no sliver over."""
         if self.exhaustive and episodes:
             return self.full
-        doubled = max(2 * episodes, FIRST_BLOCK)
+        block = max(episodes // 3, FIRST_BLOCK // 2) if episodes else FIRST_BLOCK
         end = self.tasks if episodes < self.tasks else self.full
-        return end if doubled * 1.25 >= end else doubled
+        return end if episodes + 1.5 * block >= end else episodes + block
 
     def judge(
-        self, scores: Mapping[str, Floats], *, closing: bool, broken: Collection[str] = ()
+        self,
+        scores: Mapping[str, Floats],
+        parents: Mapping[str, str],
+        *,
+        closing: bool,
+        broken: Collection[str] = (),
     ) -> Judgement:
-        """When `closing`, the last leader must meet every task.
+        """When `closing`, relatives count for nothing, and the last leader must meet every task.
 
         The `broken` have done nothing but crash, and are out unless all are.
         """
-        fit = _Fit(scores, self.tasks)
+        fit = Fit(scores, self.tasks)
         sizes = {name: len(column) for name, column in scores.items()}
-        errors = {name: fit.movement(size, self.full) for name, size in sizes.items()}
+        errors = {name: fit.error(size, self.full) for name, size in sizes.items()}
         field = [name for name in scores if name not in broken] or list(scores)
         doubt = 0 if self.exhaustive else 1
-        leader = max(field, key=lambda name: round(fit.estimates[name] - doubt * errors[name], 9))
-        gaps = {name: fit.estimates[name] - fit.estimates[leader] for name in scores}
-        # What the leader's next block could show is that its nearest rival is the better.
-        closest = max((gaps[name] for name in field if name != leader), default=-math.inf)
-        hopes = gaps | {leader: -abs(closest)}
+        leader = _best({name: fit.estimates[name] - doubt * errors[name] for name in field})
+        estimates = fit.within_bounds(fit.estimates)
+        gaps = {
+            name: (estimate - fit.estimates[leader], math.hypot(errors[name], errors[leader]))
+            for name, estimate in fit.estimates.items()
+        }
+        if self.exhaustive:
+            allotted = {name: self.full for name in field if sizes[name] < self.full}
+            return Judgement(leader, leader, estimates, estimates, gaps, allotted)
+
+        ties = {c: p for c, p in parents.items() if not (closing or c in broken or p in broken)}
+        outlook = Outlook(fit.readings, ties, fit.span)
+        favourite = _best({name: outlook.means[name] for name in field})
+        worth = self.episode_worth(closing=closing)
         allotted = {
             name: self.next_size(sizes[name])
-            for name in field
-            if sizes[name] < self.full
-            and (self.exhaustive or self._is_worth_a_block(fit, hopes[name], sizes[name]))
+            for name, contest in _contests(outlook, favourite, field).items()
+            if (more := min(sizes[name], self.full - sizes[name]))
+            and round(contest.expected_gain(fit.noise / more) / fit.span, 9) > more * worth
         }
-        if closing and not allotted and sizes[leader] < self.tasks:
-            allotted = {leader: self.tasks}
-        return Judgement(
-            leader,
-            {name: fit.within_bounds(name) for name in scores},
-            {name: (gaps[name], math.hypot(errors[name], errors[leader])) for name in scores},
-            allotted,
-        )
+        if closing and allotted and sizes[favourite] < self.tasks:
+            # It will probably need every task, and from here on each step is a wait.
+            allotted[favourite] = min(2 * sizes[favourite], self.tasks)
+        elif closing and not allotted:
+            short = [name for name in (favourite, leader) if sizes[name] < self.tasks]
+            allotted = dict.fromkeys(short[:1], self.tasks)
+        outlooks = fit.within_bounds(outlook.means)
+        return Judgement(leader, favourite, estimates, outlooks, gaps, allotted)
 
     def verdict(self, judgement: Judgement, candidate_id: str, episodes: int) -> Verdict:
         if candidate_id == judgement.leader_id:
@@ -107,50 +123,42 @@ class Race:
             return "leading"
         if candidate_id in judgement.allotted:
             return "racing"
-        return "beaten" if episodes >= self.tasks else "dropped"
-
-    def _is_worth_a_block(self, fit: "_Fit", gap: float, episodes: int) -> bool:
-        """Twice the episodes would move the gap by a normal amount. Any lead is then a gain."""
-        if gap == -math.inf:
-            return False
-        after = min(2 * episodes, self.full)
-        spread = fit.movement(episodes, after) / fit.span
-        z = (gap / fit.span - MARGIN) / spread
-        expected_gain = spread * (z * _NORMAL.cdf(z) + _NORMAL.pdf(z))
-        return round(expected_gain, 9) > (after - episodes) * self.episode_worth
+        if episodes >= self.tasks:
+            return "beaten"
+        return "racing" if candidate_id == judgement.favourite_id else "dropped"
 
 
-class _Fit:
-    """Each score as the candidate's skill plus the task's ease. This pairs every comparison, and
-    puts candidates that met different numbers of tasks on one scale."""
+@dataclass(frozen=True)
+class _Contest:
+    """A candidate's outlook against its rival's."""
 
-    def __init__(self, columns: Mapping[str, Floats], tasks: int) -> None:
-        scores = np.concatenate(list(columns.values()))
-        sizes = np.array([len(column) for column in columns.values()])
-        starts = np.cumsum(sizes) - sizes
-        owner = np.repeat(np.arange(len(sizes)), sizes)
-        task = (np.arange(len(scores)) - starts[owner]) % tasks
-        seen = np.bincount(task, minlength=tasks)
+    gap: float
+    variance: float
+    exposure: float
+    """The part of its variance that the rival does not share."""
 
-        skill = np.add.reduceat(scores, starts) / sizes
-        for _ in range(4):
-            # One imagined average episode keeps a task's only observer from defining it.
-            ease = np.bincount(task, scores - skill[owner], tasks) / (seen + 1)
-            skill = np.add.reduceat(scores - ease[task], starts) / sizes
-        self.estimates: dict[str, float] = dict(
-            zip(columns, (skill + ease.mean()).tolist(), strict=True)
-        )
-        self.span = span_of(scores)
-        self._lowest, self._highest = float(scores.min()), float(scores.max())
+    def expected_gain(self, noise: float) -> float:
+        """A new reading would move the gap by a normal amount. Any upset is then a gain."""
+        spread = self.exposure / math.sqrt(self.variance + noise)
+        z = -self.gap / spread
+        return spread * (z * _NORMAL.cdf(z) + _NORMAL.pdf(z))
 
-        # One variance for all: a candidate's own would be least just when it has been luckiest.
-        squares = float(((scores - skill[owner] - ease[task]) ** 2).sum())
-        freedom = max(len(scores) - len(sizes) - 0.7 * np.count_nonzero(seen), 1)
-        self._noise = max(squares / freedom, _LEAST_VARIANCE * self.span**2)
 
-    def within_bounds(self, name: str) -> float:
-        return min(max(self.estimates[name], self._lowest), self._highest)
+def _contests(outlook: Outlook, favourite: str, field: list[str]) -> dict[str, _Contest]:
+    """Everyone's rival is the favourite, whose own is the next best."""
+    means, shared = outlook.means, outlook.covariances(favourite)
 
-    def movement(self, episodes: int, after: int) -> float:
-        """The standard deviation of the change in an estimate, from one size to a larger."""
-        return math.sqrt(self._noise * (1 / episodes - 1 / after))
+    def contest(name: str, challenger: str) -> _Contest:
+        variance = outlook.variances[name]
+        gap = means[favourite] - means[challenger]
+        return _Contest(gap, variance, variance - shared[challenger])
+
+    others = {name: means[name] for name in field if name != favourite}
+    if not others:
+        return {}
+    return {name: contest(name, _best(others) if name == favourite else name) for name in field}
+
+
+def _best(scores: Mapping[str, float]) -> str:
+    """The earlier wins a tie."""
+    return max(scores, key=lambda name: round(scores[name], 9))

@@ -1,6 +1,6 @@
 """The validation scores of the race, and the standings that follow from them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -118,6 +118,7 @@ class Scoreboard:
             }
             self._judgements[closing, starts_only] = self.race.judge(
                 {name: column.ranked(self._floor) for name, column in columns.items()},
+                self._parents(columns),
                 closing=closing,
                 broken={name for name, column in columns.items() if column.broken},
             )
@@ -161,6 +162,14 @@ class Scoreboard:
         if self._bests is None:
             self._bests = task_bests(self._archive, grades)
         return self._bests
+
+    def _parents(self, raced: Collection[str]) -> dict[str, str]:
+        """Of each raced candidate, the nearest ancestor that is raced too."""
+        nearest: dict[str, str] = {}
+        for entry in self._archive.active:
+            parent = entry.parent_id or ""
+            nearest[entry.id] = parent if parent in raced else nearest.get(parent, "")
+        return {name: nearest[name] for name in raced if nearest[name]}
 
     def _oracle(self) -> float:
         """Over the tasks that anyone has tried."""

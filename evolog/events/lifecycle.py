@@ -14,7 +14,7 @@ from evolog.events.candidates import (
 from evolog.events.settings import Conditions, Price, Role, Settings
 from evolog.events.tasks import GraderSpec, Suite, Task
 
-LOGIC_VERSION = 2
+LOGIC_VERSION = 3
 """Raised whenever the same inputs would lead to other decisions, prompts included."""
 
 

@@ -26,7 +26,12 @@ class Settings(Frozen):
     model: str = Field(min_length=1, description="The model that solves tasks, or local:NAME.")
     proposer_model: str | None = Field(None, description="The model that designs candidates.")
     judge_model: str | None = Field(None, description="The model of the judge grader.")
-    candidates: int = Field(12, ge=0, le=100_000, description="How many proposals to make.")
+    candidates: int = Field(
+        12,
+        ge=0,
+        le=100_000,
+        description="How many proposals to make. Fewer by default under --exhaustive.",
+    )
     workers: int = Field(1, ge=1, le=1000, description="How many proposals to make at once.")
     repeats: int = Field(1, ge=1, le=100, description="Most passes over the validation tasks.")
     seed: int = Field(0, ge=0, lt=2**63, description="Seeds the split and every random choice.")

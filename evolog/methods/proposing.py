@@ -159,11 +159,9 @@ def describe_standing(desk: Desk, entry: Entry) -> str:
     if (standing := entry.standing) is None:
         return "not ranked yet"
     everything = len(desk.scoreboard.tasks)
-    text = f"score {standing.estimate:.3f}"
-    if standing.tasks < everything:
-        text += (
-            f" (estimated from {standing.tasks} of {everything} tasks: {standing.mean:.3f} there)"
-        )
+    text = f"score {desk.outlook(entry):.3f}"
+    if not desk.scoreboard.race.exhaustive or standing.tasks < everything:
+        text += f" expected, measured {standing.mean:.3f} on {standing.tasks} of {everything} tasks"
     text += f", 95% interval {standing.low:.3f} to {standing.high:.3f}"
     text += f", {standing.calls_per_task:.1f} calls a task"
     if standing.failed or standing.unusable:

@@ -71,7 +71,7 @@ def _rule(archive: Archive, entry: Entry) -> str:
         case "beaten":
             return f"Beaten, having met every validation task: {_gap(entry)}."
         case "dropped":
-            return f"Dropped early: {_gap(entry)}, so a gain worth finding was unlikely."
+            return f"Dropped early, as more episodes were unlikely to make it win: {_gap(entry)}."
         case "crashed":
             return f"Out of the race: all {entry.episodes} of its episodes failed."
         case "unfinished" if entry.standing:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import evolog
-from evolog.methods.mflow.controller import convergence, parent_odds
+from evolog.methods.mflow.controller import parent_odds, stable_rounds
 from tests.support import sums
 from tests.support.runs import events, read
 
@@ -26,16 +26,16 @@ def test_parent_odds():
 @pytest.mark.parametrize(
     ("scores", "expected"),
     [
-        ([0.5, 0.6, 0.7] + [0.4] * 4, None),
-        ([0.5, 0.6, 0.7] + [0.4] * 5, (3, 7)),
-        ([0.5, 0.6, 0.7] + [0.4] * 4 + [0.55, 0.4], None),
-        ([0.5] * 5, None),
-        ([0.5] * 6, (1, 5)),
-        ([0.7] * 6, (1, 5)),
+        ([0.5, 0.6, 0.7] + [0.4] * 4, 4),
+        ([0.5, 0.6, 0.7] + [0.4] * 5, 5),
+        ([0.5, 0.6, 0.7] + [0.4] * 4 + [0.55, 0.4], 1),
+        ([0.5] * 5, 4),
+        ([0.5] * 6, 5),
+        ([0.7] * 6, 5),
     ],
 )
-def test_convergence(scores, expected):
-    assert convergence(scores) == expected
+def test_stable_rounds(scores, expected):
+    assert stable_rounds(scores) == expected
 
 
 def test_the_published_protocol_scores_every_round_in_five_passes(search):
@@ -62,9 +62,9 @@ def test_the_optimizer_sees_experience_failures_and_how_the_parent_ran(search):
 
 def test_it_converges_unless_told_not_to_and_crashes_do_not_count(search):
     same = [change(prompts={"agent": f"Variant {n}."}) for n in range(9)]
-    assert (
-        search(sums.proposing(*same), method="mflow", candidates=9).summary().proposals["kept"] == 5
-    )
+    for exhaustive, rounds in ((True, 5), (False, 6)):
+        run = search(sums.proposing(*same), method="mflow", candidates=9, exhaustive=exhaustive)
+        assert (run.summary().stop_reason, run.summary().proposals["kept"]) == ("converged", rounds)
     assert (
         search(sums.proposing(*same), method="mflow", candidates=9, early_stop=False)
         .summary()

@@ -1,11 +1,11 @@
 """Showing the meta-agent a weighted sample of the archive (the rule of arXiv:2505.22954)."""
 
 import math
-import random
 from collections import Counter
 from collections.abc import Sequence
 
-from evolog.projections.archive import Archive, Entry
+from evolog.engine.method import Desk
+from evolog.projections.archive import Entry
 
 SAMPLE = 5
 
@@ -20,10 +20,10 @@ def probabilities(scores: Sequence[float], times_shown: Sequence[int]) -> list[f
     return [weight / sum(weights) for weight in weights]
 
 
-def draw(entries: Sequence[Entry], archive: Archive, stream: random.Random) -> list[Entry]:
-    shown = Counter(name for origin in archive.origins for name in origin.shown)
-    pool = list(entries)
-    weights = probabilities([entry.estimate for entry in pool], [shown[entry.id] for entry in pool])
+def draw(desk: Desk) -> list[Entry]:
+    shown = Counter(name for origin in desk.archive.origins for name in origin.shown)
+    pool, stream = desk.measured, desk.random("dgm")
+    weights = probabilities([desk.outlook(e) for e in pool], [shown[e.id] for e in pool])
     drawn = []
     for _ in range(min(SAMPLE, len(pool))):
         (position,) = stream.choices(range(len(pool)), weights)

@@ -33,7 +33,7 @@ async def propose_edit(desk: Desk, brief: Brief) -> Proposal:
     editable = [
         e for e in desk.measured if e.candidate.blocks and "children" not in e.candidate.blocks
     ]
-    parent = max(editable, key=lambda entry: entry.estimate, default=None)
+    parent = max(editable, key=desk.outlook, default=None)
     current: dict[str, Any] = (parent and parent.candidate.blocks) or {"block": "cot"}
     parent_id = parent.id if parent else None
 
@@ -61,7 +61,7 @@ async def propose_edit(desk: Desk, brief: Brief) -> Proposal:
         "prompts/edit.md",
         sample=clip(desk.scoreboard.tasks[0].prompt, 300),
         design=canonical_json(current).decode(),
-        score=f"{parent.estimate:.2f}" if parent else "an unknown amount",
+        score=f"{desk.outlook(parent):.2f}" if parent else "an unknown amount",
         question=_FIELDS[field][0],
         field=field,
         options=f", set to one of {canonical_json(values).decode()}" if values else "",

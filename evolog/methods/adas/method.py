@@ -41,7 +41,8 @@ class AdasOptions(Frozen):
 
 class Adas(Method):
     Options = AdasOptions
-    defaults = MappingProxyType({"candidates": 12, "workers": 2, "task_calls": 10})
+    defaults = MappingProxyType({"candidates": 20, "workers": 2, "task_calls": 10})
+    published = MappingProxyType({"candidates": 12})
     proposer_calls = (3, 9)
 
     def __init__(self, brief: Brief) -> None:
@@ -58,10 +59,7 @@ class Adas(Method):
     async def propose(self, desk: Desk) -> Proposal:
         if self._edits:
             return await propose_edit(desk, self.brief)
-        if self._options.select == "dgm":
-            entries = dgm.draw(desk.measured, desk.archive, desk.random("dgm"))
-        else:
-            entries = _best_and_newest_first(desk)
+        entries = dgm.draw(desk) if self._options.select == "dgm" else _best_and_newest_first(desk)
         parent, shown = entries[0], list[Entry]()
 
         @cache
@@ -121,8 +119,8 @@ def _show(design: Design) -> str:
 
 def _best_and_newest_first(desk: Desk) -> list[Entry]:
     """The order in which entries keep their place when the archive outgrows the prompt."""
-    entries, leader_id = desk.measured, desk.archive.leader_id
-    best = sorted(entries, key=lambda entry: (entry.id != leader_id, -entry.estimate))
+    entries = desk.measured
+    best = sorted(entries, key=lambda entry: (entry.is_broken, -desk.outlook(entry)))
     return list(
         {e.id: e for pair in zip(best, reversed(entries), strict=True) for e in pair}.values()
     )

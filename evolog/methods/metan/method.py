@@ -14,6 +14,7 @@ from evolog.methods.metan.omega import ROOM, Omega
 from evolog.methods.metan.options import MetaNOptions
 from evolog.methods.metan.orchestrator import depth_of
 from evolog.methods.metan.solvers import base_solver
+from evolog.methods.patience import patience
 from evolog.methods.proposing import Invalid, consult
 from evolog.projections.archive import Archive, Entry
 
@@ -22,7 +23,8 @@ _GUARD_DRAWS = 3
 
 class MetaN(Method):
     Options = MetaNOptions
-    defaults = MappingProxyType({"candidates": 20, "workers": 1, "task_calls": 50})
+    defaults = MappingProxyType({"candidates": 32, "workers": 1, "task_calls": 50})
+    published = MappingProxyType({"candidates": 20})
 
     def __init__(self, brief: Brief) -> None:
         super().__init__(brief)
@@ -47,8 +49,8 @@ class MetaN(Method):
     def converged(self, archive: Archive, span: float) -> bool:
         generations = math.ceil(self.brief.settings.candidates / self.generation_size())
         tolerance = self._options.epsilon * orchestrator.score_range(archive, span)
-        patience = orchestrator.effective_patience(self._options.patience, generations)
-        return orchestrator.stale_generations(archive, tolerance) >= patience
+        usual = orchestrator.effective_patience(self._options.patience, generations)
+        return orchestrator.stale_generations(archive, tolerance) >= patience(archive, usual, span)
 
     async def survey(self, desk: Desk, start: Entry) -> list[Probe]:
         draws = range(1, _GUARD_DRAWS) if self._options.regression_guard else ()

@@ -45,7 +45,7 @@ def choose_parents(desk: Desk, options: MetaNOptions, count: int) -> list[Entry]
     reserved = [by_id[name] for name in elites if name in by_id][: count - 1]
     children = Counter(origin.parent_id for origin in archive.origins)
     weights = parent_weights(
-        [entry.estimate for entry in pool], [children[e.id] for e in pool], options.novelty_alpha
+        [desk.outlook(e) for e in pool], [children[e.id] for e in pool], options.novelty_alpha
     )
     stream = desk.random("parents", whole_generation=True)
     return reserved + stream.choices(pool, weights, k=count - len(reserved))
@@ -102,6 +102,6 @@ def _holds_up(desk: Desk, entry: Entry, tolerance: float) -> bool:
     if entry.parent_id is None:
         return True
     parent = desk.archive.entries[entry.parent_id]
-    if entry.standing and entry.estimate < parent.estimate - tolerance:
+    if entry.standing and desk.outlook(entry) < desk.outlook(parent) - tolerance:
         return False
     return all(change >= -tolerance for change in desk.changes(entry).values())

@@ -8,7 +8,6 @@ POOL = 4
 _UNIFORM_SHARE = 0.3
 _SHARPNESS = 0.2
 _TOP = 3
-_STABLE_STEPS = 5
 
 
 def parent_odds(scores: Sequence[float], span: float = 1) -> dict[int, float]:
@@ -21,14 +20,12 @@ def parent_odds(scores: Sequence[float], span: float = 1) -> dict[int, float]:
     }
 
 
-def convergence(scores: Sequence[float], tolerance: float = 1e-9) -> tuple[int, int] | None:
-    """The first and last of five rounds in a row that left the top three's mean as it was."""
+def stable_rounds(scores: Sequence[float], tolerance: float = 1e-9) -> int:
+    """How many of the latest rounds in a row left the top three's mean as it was."""
     top: list[float] = []
     previous, stable = math.nan, 0
-    for position, score in enumerate(scores):
+    for score in scores:
         top = sorted([*top, score], reverse=True)[:_TOP]
         stable = stable + 1 if math.isclose(fmean(top), previous, abs_tol=tolerance) else 0
         previous = fmean(top)
-        if stable == _STABLE_STEPS:
-            return position - _STABLE_STEPS + 1, position
-    return None
+    return stable

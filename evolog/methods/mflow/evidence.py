@@ -25,7 +25,7 @@ def experience(desk: Desk, parent: Entry) -> list[str]:
             )
             continue
         child = desk.archive.entries[proposal.candidate_id]
-        outcome = "Succeeded" if child.estimate > parent.estimate else "Failed"
+        outcome = "Succeeded" if desk.outlook(child) > desk.outlook(parent) else "Failed"
         lines.append(f"- {outcome}, {proposing.describe_standing(desk, child)}. {change}")
     return lines
 

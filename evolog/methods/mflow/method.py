@@ -6,22 +6,25 @@ from types import MappingProxyType
 from evolog.agents.tools import BUILT_IN
 from evolog.canonical import canonical_json
 from evolog.engine.method import Desk, Method, Proposal
-from evolog.engine.racing import MARGIN
 from evolog.events.candidates import Design
 from evolog.methods import proposing
 from evolog.methods.mflow import evidence
 from evolog.methods.mflow.changes import read_change
-from evolog.methods.mflow.controller import convergence, parent_odds
+from evolog.methods.mflow.controller import parent_odds, stable_rounds
 from evolog.methods.mflow.root import root_design
+from evolog.methods.patience import patience
 from evolog.methods.proposing import Duplicate, Invalid, consult, render
 from evolog.projections.archive import Archive, Entry
 
 _REPAIRS = 2
 _PARENT_DRAWS = 3
+_PATIENCE = 5
+_RACED_TOLERANCE = 0.01
 
 
 class MFlow(Method):
-    defaults = MappingProxyType({"candidates": 20, "workers": 1, "repeats": 5, "task_calls": 24})
+    defaults = MappingProxyType({"candidates": 32, "workers": 1, "repeats": 5, "task_calls": 24})
+    published = MappingProxyType({"candidates": 20})
     proposer_calls = (1, (1 + _REPAIRS) * _PARENT_DRAWS)
 
     def seeds(self) -> list[Design]:
@@ -33,12 +36,13 @@ class MFlow(Method):
         starts = [entry.estimate for entry in rounds if entry.is_start]
         children = [entry.estimate for entry in rounds if not entry.is_start]
         # A raced round's score is an estimate, which is never exactly another's.
-        tolerance = span * (1e-9 if self.brief.settings.exhaustive else MARGIN)
-        return convergence([*sorted(starts)[-1:], *children], tolerance) is not None
+        tolerance = span * (1e-9 if self.brief.settings.exhaustive else _RACED_TOLERANCE)
+        stable = stable_rounds([*sorted(starts)[-1:], *children], tolerance)
+        return stable >= patience(archive, _PATIENCE, span)
 
     async def propose(self, desk: Desk) -> Proposal:
         rounds = [entry for entry in desk.measured if not entry.is_broken] or desk.measured
-        odds = parent_odds([entry.estimate for entry in rounds], desk.scoreboard.span())
+        odds = parent_odds([desk.outlook(entry) for entry in rounds], desk.scoreboard.span())
         draws = desk.random("parent").choices(list(odds), list(odds.values()), k=_PARENT_DRAWS)
         repeated = ""
         for parent in (rounds[position] for position in draws):
