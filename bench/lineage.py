@@ -4,25 +4,34 @@ A whole search takes seconds, which allows too few worlds to tell two points of 
 luck. Here the simulated world's scores go straight to the race, in the engine's order of moves.
 """
 
+from concurrent.futures import ProcessPoolExecutor
+
 import numpy as np
 
 from bench import world
 from evolog.engine.racing import Race
 from evolog.methods.mflow.controller import parent_odds
 
-WORLDS = 1000
+WORLDS, BATCHES = 4000, 8
 TASKS, PROPOSALS = 100, 20
-RACED_PROPOSALS = (20, 26, 32, 38)
-# Repeats, workers, and the chance of each candidate to be a parent.
+RACED_PROPOSALS = (20, 30, 40)
+
+
+def the_best(scores):
+    return {int(np.argmax(scores)): 1}
+
+
+# Repeats, workers, the chance of each candidate to be a parent, and whether a child inherits.
 SHAPES = {
-    "one pass, the best as parent": (1, 2, lambda scores: {int(np.argmax(scores)): 1}),
-    "five passes, MFlow's parents": (5, 1, parent_odds),
+    "one pass, the best as parent": (1, 2, the_best, True),
+    "five passes, MFlow's parents": (5, 1, parent_odds, True),
+    "one pass, nothing inherited": (1, 2, the_best, False),
 }
 
 
 def search(seed, shape, proposals, exhaustive=False):
     """The winner's true accuracy, and the episodes that it took."""
-    repeats, workers, odds_of = shape
+    repeats, workers, odds_of, inherits = SHAPES[shape]
     race, stream = Race(TASKS, repeats, exhaustive), np.random.default_rng(seed)
     difficulty = stream.normal(0, world.DIFFICULTY, TASKS)
     skills, scores, sizes, parents = [], [], {}, {}
@@ -45,27 +54,37 @@ def search(seed, shape, proposals, exhaustive=False):
         step()
         for parent in stream.choice(list(odds), workers, p=list(odds.values())):
             parents[len(skills)] = parent
-            add(skills[parent] + stream.normal(-world.STEP / 3, world.STEP), race.next_size(0))
+            moved = stream.normal(-world.STEP / 3, world.STEP)
+            add(skills[parent] * inherits + moved, race.next_size(0))
     while (judgement := step(closing=True)).allotted:
         pass
     return 100 * world.accuracy(skills[judgement.leader_id]), sum(sizes.values())
 
 
-def mean(*arguments):
-    return np.mean([search(seed, *arguments) for seed in range(WORLDS)], axis=0)
+def compare(shape, seeds):
+    """Racing against `--exhaustive` in these worlds."""
+
+    def mean(*arguments):
+        return np.mean([search(seed, shape, *arguments) for seed in seeds], axis=0)
+
+    goal, full = mean(PROPOSALS, True)
+    accuracies, episodes = np.transpose([mean(count) for count in RACED_PROPOSALS])
+    assert goal < accuracies[-1], "RACED_PROPOSALS must reach the goal"
+    return {
+        "accuracy, --exhaustive": goal,
+        "accuracy, raced": accuracies[0],
+        "times fewer episodes": full / episodes[0],
+        "proposals to match it": np.interp(goal, accuracies, RACED_PROPOSALS),
+        "times fewer episodes then": full / np.interp(goal, accuracies, episodes),
+    }
 
 
 def measure():
-    figures = {}
-    for name, shape in SHAPES.items():
-        goal, full = mean(shape, PROPOSALS, True)
-        accuracies, episodes = np.transpose([mean(shape, count) for count in RACED_PROPOSALS])
-        assert accuracies[0] < goal < accuracies[-1], "RACED_PROPOSALS must bracket the goal"
-        figures |= {
-            f"{name}: accuracy, --exhaustive": goal,
-            f"{name}: accuracy, raced": accuracies[0],
-            f"{name}: times fewer episodes": full / episodes[0],
-            f"{name}: proposals to match it": np.interp(goal, accuracies, RACED_PROPOSALS),
-            f"{name}: times fewer episodes then": full / np.interp(goal, accuracies, episodes),
-        }
+    figures, batches = {}, np.split(np.arange(WORLDS), BATCHES)
+    with ProcessPoolExecutor() as pool:
+        for name in SHAPES:
+            results = list(pool.map(compare, [name] * BATCHES, batches))
+            figures |= {f"{name}: {k}": np.mean([r[k] for r in results]) for k in results[0]}
+            ratios = [result["times fewer episodes then"] for result in results]
+            figures[f"{name}: its standard error"] = np.std(ratios, ddof=1) / BATCHES**0.5
     return figures

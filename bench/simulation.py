@@ -3,6 +3,7 @@
 import logging
 import os
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -19,17 +20,17 @@ from evolog.log.reader import Log
 from evolog.projections.archive import Archive
 from evolog.report.source import readable
 
-SEEDS = int(os.environ.get("BENCH_SEEDS", 24))
+SEEDS = int(os.environ.get("BENCH_SEEDS", 60))
 NULL_RUNS = 100
-VALIDATION, TEST, PROPOSALS = 100, 50, 20
+VALIDATION, TEST = 100, 50
+GEPA_PASSES = 21
 METHODS = ("adas", "mflow", "metan")
 PLOT = Path("runs/simulation.png")
 # Name, options of the search, and settings of the world.
 PROTOCOLS = [
     ("default", {}, {}),
-    ("default, 40 proposals", {"candidates": 2 * PROPOSALS}, {}),
     ("--exhaustive", {"exhaustive": True}, {}),
-    ("resampling", {"exhaustive": True, "repeats": 1}, {"inherit": 0}),
+    ("resampling", {"exhaustive": True, "repeats": 1, "early_stop": False}, {"inherit": 0}),
 ]
 
 
@@ -49,10 +50,9 @@ def search(server, method, seed, options, settings, validation=VALIDATION):
             seed=seed,
             start=start,
             train_frac=0,
-            early_stop=False,
             run_code=False,
             concurrency=64,
-            **{"candidates": PROPOSALS, **options},
+            **options,
         )
         with Log(run.folder) as log:
             entries, calls, curve = Archive.of(log).entries, 0, []
@@ -133,32 +133,37 @@ def plot(curves):
     figure.savefig(PLOT, dpi=90)
 
 
-def measure():
-    logging.getLogger("evolog").setLevel(logging.ERROR)
-    curves, figures = {}, {}
+def curves_of(method, options, settings):
     with endpoint() as server:
-        for method in METHODS:
-            for name, options, settings in PROTOCOLS:
-                curves[method, name] = [
-                    search(server, method, seed, options, settings)[1] for seed in range(SEEDS)
-                ]
-        verdicts = [
-            search(server, METHODS[seed % 3], seed, {"candidates": 6}, {"step": 0}, validation=40)[
-                0
-            ].lift.verdict
+        return [search(server, method, seed, options, settings)[1] for seed in range(SEEDS)]
+
+
+def false_gains():
+    options = {"candidates": 6, "early_stop": False}
+    with endpoint() as server:
+        return sum(
+            search(server, METHODS[seed % 3], seed, options, {"step": 0}, 40)[0].lift.verdict
+            == "gain"
             for seed in range(NULL_RUNS)
-        ]
-    curves["gepa", "gepa"] = [
-        gepa_curve(seed, VALIDATION * (PROPOSALS + 1)) for seed in range(SEEDS)
-    ]
+        )
+
+
+def measure():
+    figures = {}
+    with ProcessPoolExecutor(initializer=logging.disable) as pool:
+        pending = {
+            (method, name): pool.submit(curves_of, method, options, settings)
+            for method in METHODS
+            for name, options, settings in PROTOCOLS
+        }
+        gains = pool.submit(false_gains).result()
+    curves = {key: future.result() for key, future in pending.items()}
+    curves["gepa", "gepa"] = [gepa_curve(seed, VALIDATION * GEPA_PASSES) for seed in range(SEEDS)]
     plot(curves)
     for (method, name), runs in curves.items():
         accuracies = [100 * run[-1][1] for run in runs]
         figures[f"{method}, {name}: calls"] = fmean(run[-1][0] for run in runs)
         figures[f"{method}, {name}: true accuracy"] = fmean(accuracies)
         figures[f"{method}, {name}: its standard error"] = stdev(accuracies) / len(runs) ** 0.5
-    return figures | {
-        "all equally good: per cent of runs that claim a gain": 100
-        * verdicts.count("gain")
-        / NULL_RUNS
-    }
+    figures["all equally good: per cent of runs that claim a gain"] = 100 * gains / NULL_RUNS
+    return figures

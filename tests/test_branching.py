@@ -69,6 +69,10 @@ def test_a_fork_with_another_method_builds_on_the_archive(search, tmp_path):
     run = search(
         sums.proposing(*[sums.fenced(sums.program(70))] * 3, sums.layer(100)), **SMALL, candidates=1
     )
+    refused = cli(
+        "fork", run.folder, out=tmp_path / "no", method="metan", candidates=10**5, status=2
+    )
+    assert "--candidates" in refused.stderr
     cli("fork", run.folder, out=tmp_path / "fork", method="metan", candidates=1)
     cli("resume", tmp_path / "fork")
     fork = evolog.open_run(tmp_path / "fork")

@@ -9,6 +9,7 @@ import sqlite3
 import time
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import evolog
@@ -167,9 +168,22 @@ def test_the_newest_golden_logs_have_their_decisions_checked(tmp_path):
     assert all(checked[method] for method in METHODS)
 
 
-@pytest.mark.parametrize("method", ["adas", "mflow"])
-def test_a_run_of_the_first_release_goes_on_through_a_fork(serve, tmp_path, method):
-    old, endpoint = shutil.copytree(GOLDEN / "1" / method, tmp_path / "old"), serve()
+@pytest.mark.parametrize("method", METHODS)
+def test_decisions_do_not_hang_on_the_last_digit_of_a_sum(tmp_path, monkeypatch, method):
+    """Another processor adds in another order."""
+    bincount, stream = np.bincount, np.random.default_rng(0)
+
+    def inexact(*arguments, **options):
+        sums = bincount(*arguments, **options)
+        return sums + sums % 1 * stream.normal(0, 1e-15, len(sums)) if sums.dtype == float else sums
+
+    monkeypatch.setattr(np, "bincount", inexact)
+    assert evolog.replay(max(GOLDEN.glob("*/")) / method, tmp_path).decisions_checked
+
+
+@pytest.mark.parametrize("name", ["1/adas", "1/mflow", "2/adas", "2/mflow"])
+def test_a_run_of_an_earlier_release_goes_on_through_a_fork(serve, tmp_path, name):
+    old, endpoint = shutil.copytree(GOLDEN / name, tmp_path / "old"), serve()
     assert "evolog fork" in cli("resume", old, candidates=4, status=2).stderr
     fork = evolog.fork(old, tmp_path / "fork", candidates=4, base_url=endpoint.url)
     assert not events(fork.folder, "episode_finished")  # Today's grader reads every reply again.

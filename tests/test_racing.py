@@ -39,7 +39,7 @@ def test_every_race_ends_with_a_winner_that_met_every_task(seed, accuracies, tas
     assert sizes[winner] >= tasks
 
 
-@pytest.mark.parametrize(("scale", "shift"), [(100, 0), (8, 2), (3, -3)])
+@pytest.mark.parametrize(("scale", "shift"), [(100, 0), (8, 2), (3, -3), (1e-200, -1e-200)])
 def test_the_scale_of_the_scores_changes_nothing(scale, shift):
     for seed in range(20):
         scores = outcomes(seed, [0.5, 0.6, 0.3, 0.65, 0.55], 100)
@@ -52,7 +52,7 @@ def test_a_hopeless_candidate_costs_one_block_and_a_close_one_more():
     scores[2] = 0
     _, sizes = run(scores, 100)
     assert sizes[2] == 8
-    assert min(sizes[:2]) >= 64
+    assert min(sizes[:2]) >= 40
 
 
 def test_a_clearly_better_candidate_wins_for_a_fraction_of_the_episodes():
@@ -105,7 +105,7 @@ def test_the_outlook_is_the_exact_posterior_of_the_tree(seed, size):
         precision[np.ix_(pair, pair)] += np.array([[1, -1], [-1, 1]]) / STEP**2
     covariance = np.linalg.inv(precision)
 
-    outlook = Outlook(dict(enumerate(map(Reading, means, variances))), parents, 1)
+    outlook = Outlook(dict(enumerate(map(Reading, means, variances))), parents)
     assert list(outlook.means.values()) == pytest.approx(covariance @ (means / variances))
     assert list(outlook.variances.values()) == pytest.approx(covariance.diagonal())
     assert list(outlook.covariances(size - 1).values()) == pytest.approx(covariance[-1])
@@ -116,3 +116,11 @@ def test_a_tie_on_tasks_that_everyone_passes_says_less_than_a_tie_on_telling_one
     easy = Fit(others | {"new": np.ones(8)}, 40)
     telling = Fit({n: s[::-1] for n, s in others.items()} | {"new": np.resize([1.0, 0], 8)}, 40)
     assert easy.readings["new"].variance > 1.5 * telling.readings["new"].variance
+
+
+def test_a_lucky_leader_is_measured_further_though_its_family_speaks_against_it():
+    scores, parents = family([1, 1, 1, 0], [[0, 1] * 50] * 3)
+    scores["lucky"], parents["lucky"] = np.ones(8), "child 0"
+    judgement = Race(100).judge(scores, parents, closing=False)
+    assert (judgement.leader_id, judgement.favourite_id) == ("lucky", "parent")
+    assert judgement.allotted["lucky"] == 12

@@ -80,14 +80,13 @@ def _changed(setup: Setup, log: Log, given: dict[str, Any]) -> tuple[RunStarted,
             raise BadInput(
                 f"A fork keeps the tasks, split and grader. For {flag(name)}, use {other}."
             )
-    values = {**dict(old), **old.method_options}
+    values = {**dict(old), **old.method_options, **options.values}
     if method_name != old.method:  # It gets its own number of proposals, on top of those made.
         del values["candidates"]
-        values |= _switched_defaults(old, method)
-    settings = Options(values | options.values).settings()
-    if method_name != old.method:
-        made = len(Archive.of(log).proposals)
-        settings = settings.model_copy(update={"candidates": made + settings.candidates})
+        values |= _switched_defaults(old, method) | options.values
+        own = Options(values).settings().candidates
+        values["candidates"] = len(Archive.of(log).proposals) + own
+    settings = Options(values).settings()
     started = inherited_start(setup, settings=settings)
     method(Brief(settings, setup.suite, make_grader(setup.suite.grader), started.tools))
 

@@ -8,12 +8,14 @@ import numpy as np
 
 from evolog.intervals import Floats, span_of
 
+_ROUNDS = 4
+"""Few, since a full fit would take the luck of those who were kept for the first tasks' ease."""
 _LEAST_VARIANCE = 0.005
 """So that a few ties prove nothing."""
 _LEAST_WEIGHT = 0.3
 """A task that all have passed, or all have failed, may yet tell the next candidate apart."""
 _FIELD_SPREAD = 0.2
-"""How far candidates are taken to differ before any is measured, as a share of the scale."""
+"""How far candidates are taken to differ before any is measured."""
 
 
 class Reading(NamedTuple):
@@ -24,42 +26,49 @@ class Reading(NamedTuple):
 
 
 class Fit:
-    """Each score as the candidate's skill plus the task's ease, which pairs every comparison."""
+    """Each score as the candidate's skill plus the task's ease, which pairs every comparison.
+
+    Its figures are shares of the scale's width.
+    """
 
     def __init__(self, columns: Mapping[str, Floats], tasks: int) -> None:
         scores = np.concatenate(list(columns.values()))
+        self.span = span_of(scores)
+        scores = scores / self.span
+        self._lowest, self._highest = float(scores.min()), float(scores.max())
         sizes = np.array([len(column) for column in columns.values()])
         starts = np.cumsum(sizes) - sizes
         owner = np.repeat(np.arange(len(sizes)), sizes)
         task = (np.arange(len(scores)) - starts[owner]) % tasks
         seen = np.bincount(task, minlength=tasks)
-        self.span = span_of(scores)
-        self._lowest, self._highest = float(scores.min()), float(scores.max())
 
-        skill = np.add.reduceat(scores, starts) / sizes
-        for _ in range(4):
-            # One imagined average episode keeps a task's only observer from defining it.
-            ease = np.bincount(task, scores - skill[owner], tasks) / (seen + 1)
+        # Up to one imagined average episode keeps a task's few observers from defining its ease.
+        # The more they agree, the less is needed.
+        skill, ballast = np.add.reduceat(scores, starts) / sizes, 1.0
+        for _ in range(_ROUNDS):
+            ease = np.bincount(task, scores - skill[owner], tasks) / (seen + ballast)
             skill = np.add.reduceat(scores - ease[task], starts) / sizes
+            # One variance for all: a candidate's own would be least just when it was luckiest.
+            beyond_skill = scores - skill[owner]
+            freedom = max(len(scores) - len(sizes) - (seen / (seen + ballast)).sum(), 1)
+            squares = ((beyond_skill - ease[task]) ** 2).sum()
+            self.noise = max(float(squares / freedom), _LEAST_VARIANCE)
+            ballast = self.noise / max(float((beyond_skill**2).mean()) - self.noise, self.noise)
         estimates = skill + ease.mean()
         self.estimates: dict[str, float] = dict(zip(columns, estimates.tolist(), strict=True))
-
-        # One variance for all: a candidate's own would be least just when it has been luckiest.
-        squares = float(((scores - skill[owner] - ease[task]) ** 2).sum())
-        freedom = max(len(scores) - len(sizes) - 0.7 * np.count_nonzero(seen), 1)
-        self.noise = max(squares / freedom, _LEAST_VARIANCE * self.span**2)
 
         # On tasks near the floor or the ceiling gaps look small, and a tie there says little.
         usual = np.average(estimates, weights=sizes)
         evidence = np.add.reduceat(self._weights(usual + ease - ease.mean())[task], starts)
         means = usual + (estimates - usual) * sizes / evidence
-        imagined = self.noise / (_FIELD_SPREAD * self.span) ** 2
+        imagined = self.noise / _FIELD_SPREAD**2
         means += (np.median(means) - means) * imagined / (evidence + imagined)
         readings = map(Reading, means.tolist(), (self.noise / (evidence + imagined)).tolist())
         self.readings = dict(zip(columns, readings, strict=True))
 
-    def within_bounds(self, scores: Mapping[str, float]) -> dict[str, float]:
-        return {name: min(max(s, self._lowest), self._highest) for name, s in scores.items()}
+    def as_scores(self, shares: Mapping[str, float]) -> dict[str, float]:
+        """Back on the grader's scale, and within what it has given."""
+        return {n: self.span * min(max(s, self._lowest), self._highest) for n, s in shares.items()}
 
     def error(self, episodes: int, full: int) -> float:
         """How far an estimate would move if it rested on all the episodes: one deviation."""
@@ -67,7 +76,6 @@ class Fit:
 
     def _weights(self, task_means: Floats) -> Floats:
         """How much an episode of each task tells, with the average task at 1."""
-        room = (task_means - self._lowest) * (self._highest - task_means) / self.span**2
-        room = np.maximum(room, 0) + 1e-3
+        room = np.maximum((task_means - self._lowest) * (self._highest - task_means), 0) + 1e-3
         weights: Floats = _LEAST_WEIGHT + (1 - _LEAST_WEIGHT) * room / room.mean()
         return weights

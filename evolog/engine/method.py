@@ -4,7 +4,6 @@ A method decides what to propose from, what to show the proposer, and when to st
 state: everything it needs is in the archive, so resuming and forking need nothing from it.
 """
 
-import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -28,6 +27,7 @@ from evolog.events.decisions import Probe, Rejection
 from evolog.events.effects import FIRST_PROBE_REPEAT, EpisodeFinished
 from evolog.events.settings import Settings
 from evolog.events.tasks import Suite, Task
+from evolog.intervals import tidy
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.episodes import full_marks
 from evolog.sandbox.confined import Job
@@ -105,11 +105,10 @@ class Desk:
         return [entry for entry in self.archive.active if entry.standing]
 
     def outlook(self, entry: Entry) -> float:
-        """The score to choose parents by: it allows for how little of a candidate was measured.
-
-        One that has not raced ranks last.
-        """
-        return self.scoreboard.judge(closing=False).outlooks.get(entry.id, -math.inf)
+        """The score to choose parents by: it allows for how little of a candidate was measured."""
+        if self.scoreboard.race.exhaustive or not entry.standing or entry.is_broken:
+            return entry.estimate
+        return tidy(self.scoreboard.judge(closing=False).outlooks[entry.id])
 
     def random(self, purpose: str, *, whole_generation: bool = False) -> random.Random:
         place = ("generation", self.generation) if whole_generation else ("proposal", self.number)

@@ -16,38 +16,38 @@ _SURPRISE = 2.5
 
 
 class Outlook:
-    def __init__(
-        self, readings: Mapping[str, Reading], parents: Mapping[str, str], span: float
-    ) -> None:
-        """In both mappings, a parent comes before its children."""
-        self._parents = parents
-        # Of what a candidate and its descendants show, and the share left to its parent's word.
+    def __init__(self, readings: Mapping[str, Reading], parents: Mapping[str, str]) -> None:
+        """In `parents`, a candidate comes before its children."""
+        self._ties = list(parents.items())
         self._precision = {name: 1 / reading.variance for name, reading in readings.items()}
+        """Of what a candidate and its descendants show."""
         self._pull: dict[str, float] = {}
-        for child, parent in reversed(list(parents.items())):
-            step = _step_variance(readings[child], readings[parent], span)
+        """The share of a child's outlook that follows its parent's."""
+        for child, parent in reversed(self._ties):
+            step = _step_variance(readings[child], readings[parent])
             self._pull[child] = 1 / (1 + step * self._precision[child])
             self._precision[parent] += self._pull[child] * self._precision[child]
 
-        self.means = self._spread({name: r.mean / r.variance for name, r in readings.items()})
+        self.means = self._solve({name: r.mean / r.variance for name, r in readings.items()})
         self.variances = {name: 1 / precision for name, precision in self._precision.items()}
-        for child, parent in parents.items():
+        for child, parent in self._ties:
             pull = self._pull[child]
             self.variances[child] *= 1 - pull
             self.variances[child] += pull**2 * self.variances[parent]
 
     def covariances(self, name: str) -> dict[str, float]:
-        return self._spread(dict.fromkeys(self._precision, 0.0) | {name: 1.0})
+        return self._solve({name: 1})
 
-    def _spread(self, evidence: dict[str, float]) -> dict[str, float]:
-        for child, parent in reversed(list(self._parents.items())):
-            evidence[parent] += self._pull[child] * evidence[child]
-        means = {name: amount / self._precision[name] for name, amount in evidence.items()}
-        for child, parent in self._parents.items():
+    def _solve(self, evidence: Mapping[str, float]) -> dict[str, float]:
+        gathered = {name: evidence.get(name, 0) for name in self._precision}
+        for child, parent in reversed(self._ties):
+            gathered[parent] += self._pull[child] * gathered[child]
+        means = {name: amount / self._precision[name] for name, amount in gathered.items()}
+        for child, parent in self._ties:
             means[child] += self._pull[child] * (means[parent] - means[child])
         return means
 
 
-def _step_variance(child: Reading, parent: Reading, span: float) -> float:
+def _step_variance(child: Reading, parent: Reading) -> float:
     explained = _SURPRISE**2 * (child.variance + parent.variance)
-    return (STEP * span) ** 2 + max((child.mean - parent.mean) ** 2 - explained, 0)
+    return STEP**2 + max((child.mean - parent.mean) ** 2 - explained, 0)

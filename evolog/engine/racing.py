@@ -18,6 +18,8 @@ from evolog.intervals import Floats, tidy
 
 FIRST_BLOCK = 8
 
+_TRUSTED_LEAD = 32
+"""A pause hands over the leader, so it is measured this far whatever its outlook."""
 _NORMAL = NormalDist()
 
 
@@ -48,9 +50,10 @@ class Race:
     def episode_worth(self, *, closing: bool) -> float:
         """As a share of the scale. Whoever gives more tasks or repeats wants a finer choice.
 
-        So does the close of the race, since a mistake can no longer be made good.
+        So does the close of the race, since a mistake can no longer be made good. The figures were
+        chosen by measurement: see `bench racing` and `bench lineage`.
         """
-        return (0.04 if closing else 0.08) / ((self.tasks + 150) * math.pow(self.repeats, 1.35))
+        return (0.04 if closing else 0.1) / ((self.tasks + 150) * math.pow(self.repeats, 1.35))
 
     def next_size(self, episodes: int) -> int:
         """A third more, but blocks stop at the end of the first pass and leave no sliver over."""
@@ -78,9 +81,12 @@ class Race:
         field = [name for name in scores if name not in broken] or list(scores)
         doubt = 0 if self.exhaustive else 1
         leader = _best({name: fit.estimates[name] - doubt * errors[name] for name in field})
-        estimates = fit.within_bounds(fit.estimates)
+        estimates = fit.as_scores(fit.estimates)
         gaps = {
-            name: (estimate - fit.estimates[leader], math.hypot(errors[name], errors[leader]))
+            name: (
+                fit.span * (estimate - fit.estimates[leader]),
+                fit.span * math.hypot(errors[name], errors[leader]),
+            )
             for name, estimate in fit.estimates.items()
         }
         if self.exhaustive:
@@ -88,23 +94,31 @@ class Race:
             return Judgement(leader, leader, estimates, estimates, gaps, allotted)
 
         ties = {c: p for c, p in parents.items() if not (closing or c in broken or p in broken)}
-        outlook = Outlook(fit.readings, ties, fit.span)
+        outlook = Outlook(fit.readings, ties)
         favourite = _best({name: outlook.means[name] for name in field})
         worth = self.episode_worth(closing=closing)
         allotted = {
             name: self.next_size(sizes[name])
             for name, contest in _contests(outlook, favourite, field).items()
             if (more := min(sizes[name], self.full - sizes[name]))
-            and round(contest.expected_gain(fit.noise / more) / fit.span, 9) > more * worth
+            and round(contest.expected_gain(fit.noise / more), 9) > more * worth
         }
-        if closing and allotted and sizes[favourite] < self.tasks:
-            # It will probably need every task, and from here on each step is a wait.
-            allotted[favourite] = min(2 * sizes[favourite], self.tasks)
-        elif closing and not allotted:
-            short = [name for name in (favourite, leader) if sizes[name] < self.tasks]
-            allotted = dict.fromkeys(short[:1], self.tasks)
-        outlooks = fit.within_bounds(outlook.means)
-        return Judgement(leader, favourite, estimates, outlooks, gaps, allotted)
+        if closing:
+            allotted |= self._finals(sizes, favourite, leader, is_contested=bool(allotted))
+        elif sizes[leader] < min(_TRUSTED_LEAD, self.tasks):
+            allotted[leader] = self.next_size(sizes[leader])
+        return Judgement(leader, favourite, estimates, fit.as_scores(outlook.means), gaps, allotted)
+
+    def _finals(
+        self, sizes: Mapping[str, int], favourite: str, leader: str, *, is_contested: bool
+    ) -> dict[str, int]:
+        """The favourite meets every task, and then the leader, if that is another."""
+        if sizes[favourite] < self.tasks:
+            # While it may yet lose, it only doubles.
+            return {
+                favourite: min(2 * sizes[favourite], self.tasks) if is_contested else self.tasks
+            }
+        return {leader: self.tasks} if sizes[leader] < self.tasks and not is_contested else {}
 
     def verdict(self, judgement: Judgement, candidate_id: str, episodes: int) -> Verdict:
         if candidate_id == judgement.leader_id:

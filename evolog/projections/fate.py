@@ -70,6 +70,8 @@ def _rule(archive: Archive, entry: Entry) -> str:
             return f"Tied on validation with {archive.best.id[:8]}, {_tie_break(archive, entry)}."
         case "beaten":
             return f"Beaten, having met every validation task: {_gap(entry)}."
+        case "dropped" if entry.verdict and (entry.verdict.gap or 0) > 0:
+            return f"Dropped early: {_gap(entry)}, which the other scores suggested was luck."
         case "dropped":
             return f"Dropped early, as more episodes were unlikely to make it win: {_gap(entry)}."
         case "crashed":

@@ -62,9 +62,9 @@ def test_the_optimizer_sees_experience_failures_and_how_the_parent_ran(search):
 
 def test_it_converges_unless_told_not_to_and_crashes_do_not_count(search):
     same = [change(prompts={"agent": f"Variant {n}."}) for n in range(9)]
-    for exhaustive, rounds in ((True, 5), (False, 6)):
+    for exhaustive in (False, True):
         run = search(sums.proposing(*same), method="mflow", candidates=9, exhaustive=exhaustive)
-        assert (run.summary().stop_reason, run.summary().proposals["kept"]) == ("converged", rounds)
+        assert (run.summary().stop_reason, run.summary().proposals["kept"]) == ("converged", 5)
     assert (
         search(sums.proposing(*same), method="mflow", candidates=9, early_stop=False)
         .summary()

@@ -11,7 +11,11 @@ class MetaNOptions(Frozen):
     )
     beam_candidates: int = Field(1, ge=1, description="Children for each parent.")
     max_depth: int = Field(10, ge=2, description="Most layers in a stack, the solver included.")
-    patience: int = Field(5, ge=1, description="Generations without a gain before stopping.")
+    patience: int = Field(
+        5,
+        ge=1,
+        description="Generations without a gain before stopping; 4 times that if in doubt.",
+    )
     epsilon: float = Field(0.02, ge=0, description="Least gain, as a share of the score range.")
     novelty_alpha: float = Field(0.3, ge=0, description="Favour for parents with few children.")
     temperatures: tuple[float, ...] = Field(

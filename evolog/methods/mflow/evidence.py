@@ -25,7 +25,8 @@ def experience(desk: Desk, parent: Entry) -> list[str]:
             )
             continue
         child = desk.archive.entries[proposal.candidate_id]
-        outcome = "Succeeded" if desk.outlook(child) > desk.outlook(parent) else "Failed"
+        signs = (child.estimate > parent.estimate, desk.outlook(child) > desk.outlook(parent))
+        outcome = "Succeeded" if all(signs) else "Unclear" if any(signs) else "Failed"
         lines.append(f"- {outcome}, {proposing.describe_standing(desk, child)}. {change}")
     return lines
 
