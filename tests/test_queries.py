@@ -204,9 +204,9 @@ def test_why_gives_the_rule_the_evidence_and_what_the_proposer_saw(run):
         assert why["rule"].startswith(row["fate"].title().replace("Winner", "Selected"))
         verdict = why["rulings"][-1]["verdict"]
         assert verdict["state"] == row["state"]
-        leaders = [step["leader_id"] for step in events(run, "step_raced")]
-        overtaken = next(name for name in reversed(leaders) if name != row["id"])
-        assert why["evidence"]["before"]["id"] == (verdict["rival_id"] or overtaken)
+        latest = {v["candidate_id"]: v for s in events(run, "step_raced") for v in s["verdicts"]}
+        rival_id = latest[row["id"]].get("rival_id")
+        assert why["evidence"]["before"]["id"] == (rival_id or row["parent_id"])
         made = next(e for e in events(run, "candidate_proposed") if e["candidate_id"] == row["id"])
         then = {r["id"]: r["score"] for r in ask("archive", run, at=made["seq"])["candidates"]}
         assert [it["score"] for it in why["shown"]] == [then[i] for i in made["origin"]["shown"]]
