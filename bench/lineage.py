@@ -5,6 +5,7 @@ luck. Here the simulated world's scores go straight to the race, in the engine's
 """
 
 from concurrent.futures import ProcessPoolExecutor
+from itertools import repeat
 
 import numpy as np
 
@@ -12,9 +13,9 @@ from bench import world
 from evolog.engine.racing import Race
 from evolog.methods.mflow.controller import parent_odds
 
-WORLDS, BATCHES = 4000, 8
+WORLDS = 3000
 TASKS, PROPOSALS = 100, 20
-RACED_PROPOSALS = (20, 30, 40)
+RACED_PROPOSALS = (20, 30, 38, 50)
 
 
 def the_best(scores):
@@ -61,14 +62,14 @@ def search(seed, shape, proposals, exhaustive=False):
     return 100 * world.accuracy(skills[judgement.leader_id]), sum(sizes.values())
 
 
-def compare(shape, seeds):
-    """Racing against `--exhaustive` in these worlds."""
+def outcomes(seed, shape):
+    """Of `--exhaustive`, and then of each number of raced proposals."""
+    raced = [search(seed, shape, proposals) for proposals in RACED_PROPOSALS]
+    return [search(seed, shape, PROPOSALS, exhaustive=True), *raced]
 
-    def mean(*arguments):
-        return np.mean([search(seed, shape, *arguments) for seed in seeds], axis=0)
 
-    goal, full = mean(PROPOSALS, True)
-    accuracies, episodes = np.transpose([mean(count) for count in RACED_PROPOSALS])
+def compare(worlds):
+    (goal, *accuracies), (full, *episodes) = worlds.mean(axis=0).T
     assert goal < accuracies[-1], "RACED_PROPOSALS must reach the goal"
     return {
         "accuracy, --exhaustive": goal,
@@ -80,11 +81,13 @@ def compare(shape, seeds):
 
 
 def measure():
-    figures, batches = {}, np.split(np.arange(WORLDS), BATCHES)
+    figures, stream = {}, np.random.default_rng(0)
     with ProcessPoolExecutor() as pool:
         for name in SHAPES:
-            results = list(pool.map(compare, [name] * BATCHES, batches))
-            figures |= {f"{name}: {k}": np.mean([r[k] for r in results]) for k in results[0]}
-            ratios = [result["times fewer episodes then"] for result in results]
-            figures[f"{name}: its standard error"] = np.std(ratios, ddof=1) / BATCHES**0.5
+            worlds = np.array(list(pool.map(outcomes, range(WORLDS), repeat(name), chunksize=50)))
+            figures |= {f"{name}: {figure}": value for figure, value in compare(worlds).items()}
+            resamples = (compare(stream.choice(worlds, WORLDS)) for _ in range(200))
+            figures[f"{name}: its standard error"] = np.std(
+                [resample["times fewer episodes then"] for resample in resamples]
+            )
     return figures

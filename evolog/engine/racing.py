@@ -53,7 +53,8 @@ class Race:
         So does the close of the race, since a mistake can no longer be made good. The figures were
         chosen by measurement: see `bench racing` and `bench lineage`.
         """
-        return (0.04 if closing else 0.1) / ((self.tasks + 150) * math.pow(self.repeats, 1.35))
+        fineness = (self.tasks + 1.5 * max(self.tasks, 100)) * math.pow(self.repeats, 1.35)
+        return (0.04 if closing else 0.1) / fineness
 
     def next_size(self, episodes: int) -> int:
         """A third more, but blocks stop at the end of the first pass and leave no sliver over."""
@@ -113,12 +114,11 @@ class Race:
         self, sizes: Mapping[str, int], favourite: str, leader: str, *, is_contested: bool
     ) -> dict[str, int]:
         """The favourite meets every task, and then the leader, if that is another."""
-        if sizes[favourite] < self.tasks:
-            # While it may yet lose, it only doubles.
-            return {
-                favourite: min(2 * sizes[favourite], self.tasks) if is_contested else self.tasks
-            }
-        return {leader: self.tasks} if sizes[leader] < self.tasks and not is_contested else {}
+        short = [name for name in (favourite, leader) if sizes[name] < self.tasks]
+        if not is_contested:
+            return dict.fromkeys(short[:1], self.tasks)
+        # It may yet lose, but from here on each step is a wait.
+        return {favourite: min(2 * sizes[favourite], self.tasks)} if favourite in short else {}
 
     def verdict(self, judgement: Judgement, candidate_id: str, episodes: int) -> Verdict:
         if candidate_id == judgement.leader_id:
