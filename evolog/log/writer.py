@@ -26,7 +26,7 @@ _ROWS_PER_COMMIT = 5
 
 @dataclass
 class _Batch:
-    events: list[tuple[int, int, str, int, str | None, str, bytes]] = field(default_factory=list)
+    events: list[tuple[int, int, str, int, str | None, str, bytearray]] = field(default_factory=list)
     texts: list[tuple[str, str]] = field(default_factory=list)
     snapshots: list[tuple[str, int, bytes]] = field(default_factory=list)
 
@@ -44,7 +44,7 @@ class LogWriter:
             self._uses_wal = not is_on_network(path)
             self._db.execute(f"PRAGMA journal_mode = {'WAL' if self._uses_wal else 'DELETE'}")
             self._db.execute("PRAGMA synchronous = FULL")
-            self._db.execute("PRAGMA cache_size = -64000")
+            self._db.execute("PRAGMA cache_size = -8000")
             self._db.execute("PRAGMA wal_autocheckpoint = 0")
             schema.prepare(self._db)
             self._checkpoint()
@@ -75,9 +75,8 @@ class LogWriter:
         name, version = event.type_name, event.version
         self.seq += 1
         self._hash = event_hash(self._hash, time_ms, name, version, body)
-        self._batch.events.append(
-            (self.seq, time_ms, name, version, event.lookup_key, body, self._hash)
-        )
+        link = bytearray(self._hash)  # For bytes, sqlite3 first looks for an adapter.
+        self._batch.events.append((self.seq, time_ms, name, version, event.lookup_key, body, link))
 
     def save_snapshot(self, name: str, state: bytes) -> None:
         """Keep the state of a projection that has folded every event so far."""
