@@ -26,7 +26,9 @@ _ROWS_PER_COMMIT = 5
 
 @dataclass
 class _Batch:
-    events: list[tuple[int, int, str, int, str | None, str, bytearray]] = field(default_factory=list)
+    events: list[tuple[int, int, str, int, str | None, str, bytearray]] = field(
+        default_factory=list
+    )
     texts: list[tuple[str, str]] = field(default_factory=list)
     snapshots: list[tuple[str, int, bytes]] = field(default_factory=list)
 
