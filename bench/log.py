@@ -96,7 +96,7 @@ def bare(path, texts):
     events = [(f"c:{n}" if n % 2 else None, ref * 4) for n, (ref, _) in enumerate(rows)]
     with closing(sqlite3.connect(path)) as db:
         db.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA cache_size = -8000;"
+            "PRAGMA journal_mode = WAL; PRAGMA cache_size = -8000; "
             "PRAGMA wal_autocheckpoint = 10000"
         )
         began = time.perf_counter()
