@@ -70,7 +70,7 @@ def outcomes(seed, shape):
 
 def compare(worlds):
     (goal, *accuracies), (full, *episodes) = worlds.mean(axis=0).T
-    assert goal < accuracies[-1], "RACED_PROPOSALS must reach the goal"
+    assert accuracies[0] < goal < accuracies[-1], "RACED_PROPOSALS must bracket the goal"
     return {
         "accuracy, --exhaustive": goal,
         "accuracy, raced": accuracies[0],

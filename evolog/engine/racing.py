@@ -94,8 +94,8 @@ class Race:
             allotted = {name: self.full for name in field if sizes[name] < self.full}
             return Judgement(leader, leader, estimates, estimates, gaps, allotted)
 
-        ties = {c: p for c, p in parents.items() if not (closing or c in broken or p in broken)}
-        outlook = Outlook(fit.readings, ties)
+        links = {c: p for c, p in parents.items() if not (closing or c in broken or p in broken)}
+        outlook = Outlook(fit.readings, links)
         favourite = _best({name: outlook.means[name] for name in field})
         worth = self.episode_worth(closing=closing)
         allotted = {
