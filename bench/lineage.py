@@ -45,9 +45,9 @@ def search(seed, shape, proposals, exhaustive=False):
 
     def step(closing=False):
         columns = {n: scores[n][:size] for n, size in sizes.items()}
-        judgement = race.judge(columns, parents, closing=closing)
-        sizes.update(judgement.allotted)
-        return judgement
+        ranking = race.judge(columns, parents, closing=closing)
+        sizes.update(ranking.allotted)
+        return ranking
 
     add(0, TASKS)
     for _ in range(proposals // workers):
@@ -57,9 +57,9 @@ def search(seed, shape, proposals, exhaustive=False):
             parents[len(skills)] = parent
             moved = stream.normal(-world.STEP / 3, world.STEP)
             add(skills[parent] * inherits + moved, race.next_size(0))
-    while (judgement := step(closing=True)).allotted:
+    while (ranking := step(closing=True)).allotted:
         pass
-    return 100 * world.accuracy(skills[judgement.leader_id]), sum(sizes.values())
+    return 100 * world.accuracy(skills[ranking.leader_id]), sum(sizes.values())
 
 
 def outcomes(seed, shape):

@@ -34,9 +34,9 @@ def raced(scores, tasks):
 
     def step(closing):
         columns = {n: scores[n, :size] for n, size in sizes.items()}
-        judgement = race.judge(columns, parents, closing=closing)
-        sizes.update(judgement.allotted)
-        return judgement
+        ranking = race.judge(columns, parents, closing=closing)
+        sizes.update(ranking.allotted)
+        return ranking
 
     sizes[0] = race.next_size(0)
     step(closing=True)  # The starting candidate is the baseline, and is scored on every task.
@@ -44,9 +44,9 @@ def raced(scores, tasks):
         favourite = step(closing=False).favourite_id
         step(closing=False)
         sizes[arrival], parents[arrival] = race.next_size(0), favourite
-    while (judgement := step(closing=True)).allotted:
+    while (ranking := step(closing=True)).allotted:
         pass
-    return judgement.leader_id, sum(sizes.values())
+    return ranking.leader_id, sum(sizes.values())
 
 
 def compare(outcomes, shuffled):

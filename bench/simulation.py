@@ -69,10 +69,10 @@ class GepaAdapter:
     """The same world, called directly. GEPA's minibatches come from 50 further tasks."""
 
     def __init__(self, seed):
-        self.world, self.calls, self.calls_at = world.World(seed), 0, {}
+        self.runtime, self.calls, self.calls_at = world.Runtime(seed), 0, {}
 
     def evaluate(self, batch, candidate, capture_traces=False):
-        scores = [float(self.world.is_right(task, float(candidate["skill"]))) for task in batch]
+        scores = [float(self.runtime.is_right(task, float(candidate["skill"]))) for task in batch]
         self.calls += len(batch)
         if len(batch) == VALIDATION:
             self.calls_at.setdefault(candidate["skill"], self.calls)
@@ -83,7 +83,7 @@ class GepaAdapter:
 
     def propose_new_texts(self, candidate, reflective_dataset, components):
         self.calls += 1
-        return {"skill": str(self.world.child_of(float(candidate["skill"])))}
+        return {"skill": str(self.runtime.child_of(float(candidate["skill"])))}
 
     def log(self, message):
         pass

@@ -42,7 +42,7 @@ def accuracy(skill):
 
 
 @dataclass
-class World:
+class Runtime:
     seed: int = 0
     latency: float = 0
     calls: int = 1

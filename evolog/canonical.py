@@ -3,7 +3,6 @@
 import hashlib
 import math
 import random
-import unicodedata
 from typing import Any
 
 import orjson
@@ -27,28 +26,6 @@ def digest(value: object, length: int = 16) -> str:
 def random_stream(seed: int, *place: object) -> random.Random:
     """The random stream that belongs to one place in a run."""
     return random.Random(int(digest([seed, *place]), 16))
-
-
-def well_formed(text: str) -> str:
-    """The text with lone surrogates replaced, since neither UTF-8 nor SQLite can hold them."""
-    return (
-        text
-        if text.isascii()
-        else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    )
-
-
-def normalise(text: str) -> str:
-    """The text without differences of Unicode form, letter case and spacing."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
-def clip(text: str, limit: int) -> str:
-    """The start and end of a text, about `limit` characters in all."""
-    if len(text) <= limit:
-        return text
-    head = limit // 3
-    return f"{text[:head]} [... {len(text) - limit} characters ...] {text[head - limit :]}"
 
 
 def _fields(value: object) -> Any:

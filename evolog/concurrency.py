@@ -1,9 +1,14 @@
-"""Running awaitables side by side."""
+"""Running awaitables side by side, and from code that is not async."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+import functools
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any, ParamSpec, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -28,3 +33,42 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], wid
             await work(item)
 
     await together(worker() for _ in range(width))
+
+
+def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """The blocking form of an async function, which also works inside a running event loop."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        return _finish(function(*args, **kwargs))
+
+    run.__name__ = run.__qualname__ = function.__name__.removeprefix("a")
+    return run
+
+
+def _finish(work: Coroutine[Any, Any, T]) -> T:
+    """Run on a thread of its own. Ctrl-C cancels the work, and waits while it cleans up."""
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    loop = runner.get_loop()
+    task = loop.create_task(work)
+    closed: Future[None] = Future()
+
+    def serve() -> None:
+        try:
+            with runner:
+                loop.run_until_complete(asyncio.wait([task]))
+        finally:
+            closed.set_result(None)
+
+    threading.Thread(target=serve, name="evolog", daemon=True).start()
+    interrupted = False
+    while not closed.done():
+        try:
+            wait([closed], timeout=0.2)
+        except KeyboardInterrupt:
+            interrupted = True
+            with suppress(RuntimeError):  # The loop may just have closed.
+                loop.call_soon_threadsafe(task.cancel)
+    if interrupted and task.cancelled():
+        raise KeyboardInterrupt
+    return task.result()

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evolog.api import checkup
+from evolog.api import doctor as checkup
 from evolog.errors import BadInput
 from tests.support.endpoint import Endpoint, completion, error
 from tests.support.runs import cli

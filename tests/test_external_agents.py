@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import evolog
-from evolog.agents.external.sdks import SDKS, scrubbed_environment
 from evolog.api.planning import plan_search
 from evolog.errors import BadInput
+from evolog.runtime.external.sdks import SDKS, scrubbed_environment
 from tests.sandbox import images
 from tests.support import sums
 from tests.support.endpoint import completion, error

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evolog
-from evolog.canonical import canonical_json, digest, well_formed
+from evolog.canonical import canonical_json, digest
 from evolog.engine.method import Brief
 from evolog.events.candidates import Candidate, Layer
 from evolog.events.settings import Settings
@@ -27,6 +27,7 @@ from evolog.methods.mflow.changes import read_change
 from evolog.methods.proposing import Invalid
 from evolog.projections.spend import Spend
 from evolog.tasks.graders import make_grader
+from evolog.text import well_formed
 from tests.support import sums
 from tests.support.runs import METHODS, MODELS, artifacts, cli, spawn
 

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evolog
-from evolog.agents import voting
-from evolog.agents.candidates import blast_radius, candidate_id
 from evolog.events.candidates import Candidate
 from evolog.log.reader import Log
+from evolog.runtime import voting
+from evolog.runtime.candidates import blast_radius, candidate_id
 from tests.support import sums
 from tests.support.endpoint import completion
 from tests.support.runs import cli, events

@@ -16,11 +16,11 @@ def run(scores, tasks):
     sizes = dict.fromkeys(range(len(scores)), race.next_size(0))
     while True:
         columns = {n: scores[n, :size] for n, size in sizes.items()}
-        judgement = race.judge(columns, {}, closing=True)
-        if not judgement.allotted:
-            return judgement.leader_id, list(sizes.values())
-        assert all(sizes[n] < size <= race.full for n, size in judgement.allotted.items())
-        sizes |= judgement.allotted
+        ranking = race.judge(columns, {}, closing=True)
+        if not ranking.allotted:
+            return ranking.leader_id, list(sizes.values())
+        assert all(sizes[n] < size <= race.full for n, size in ranking.allotted.items())
+        sizes |= ranking.allotted
 
 
 def outcomes(seed, accuracies, episodes):
@@ -121,6 +121,6 @@ def test_a_tie_on_tasks_that_everyone_passes_says_less_than_a_tie_on_telling_one
 def test_a_lucky_leader_is_measured_further_though_its_family_speaks_against_it():
     scores, parents = family([1, 1, 1, 0], [[0, 1] * 50] * 3)
     scores["lucky"], parents["lucky"] = np.ones(8), "child 0"
-    judgement = Race(100).judge(scores, parents, closing=False)
-    assert (judgement.leader_id, judgement.favourite_id) == ("lucky", "parent")
-    assert judgement.allotted["lucky"] == 12
+    ranking = Race(100).judge(scores, parents, closing=False)
+    assert (ranking.leader_id, ranking.favourite_id) == ("lucky", "parent")
+    assert ranking.allotted["lucky"] == 12

@@ -11,7 +11,7 @@ import pytest
 
 import evolog
 from evolog.api import serving as server
-from evolog.api.serving import serving
+from evolog.bridge.serving import serving
 from tests.support import sums
 from tests.support.endpoint import completion, error
 from tests.support.runs import cli, spawn

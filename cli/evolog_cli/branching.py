@@ -12,8 +12,8 @@ from evolog.api.options import flag
 from evolog.api.run import Run
 from evolog.events.settings import Conditions, Settings
 from evolog.log.reader import Log
-from evolog.projections.regrade import Regrade
 from evolog.projections.setup import Setup
+from evolog.queries.regrade import Regrade
 from evolog.report.figures import counted, score
 from evolog_cli.flags import Sectioned, flags, method_flags
 from evolog_cli.options import PATH, ignored_yes, json_option, rubric_option

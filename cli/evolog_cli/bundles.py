@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from evolog.api.blocking import blocking
 from evolog.api.deploying import load_bundle
+from evolog.concurrency import blocking
 from evolog.events.settings import Conditions, Settings
 from evolog.report.figures import counted, dollars
 from evolog_cli.flags import Sectioned, flags
@@ -80,7 +80,7 @@ def infer(
 @flags(Conditions, "Endpoints and caps", only=CONDITIONS)
 def serve(bundle: str, host: str, port: int, **options: Any) -> None:
     """Offer a bundle as an OpenAI-compatible endpoint, and print its base URL."""
-    from evolog.api.serving import serve_forever  # Importing aiohttp would slow `infer` down.
+    from evolog.bridge.serving import serve_forever  # Importing aiohttp would slow `infer` down.
 
     agent = load_bundle(bundle, **options)
     for stop in (signal.SIGINT, signal.SIGTERM):

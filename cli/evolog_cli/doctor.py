@@ -2,7 +2,7 @@
 
 import click
 
-from evolog.api.checkup import check_up
+from evolog.api.doctor import check_up
 from evolog_cli import FAILED
 from evolog_cli.text import one_line, say, say_json
 

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from evolog.api.run import Run
-from evolog.canonical import clip
 from evolog.report.figures import counted, interval, score
+from evolog.text import clip
 from evolog_cli.asking import Answer, candidate_argument, full_option, query
 from evolog_cli.family import per_task
 from evolog_cli.text import one_line, safe, table
 
 if TYPE_CHECKING:
     from evolog.projections.calls import Call
-    from evolog.projections.comparison import Comparison
-    from evolog.projections.copying import Copied
-    from evolog.projections.dossier import Portrait
-    from evolog.projections.failures import Failures
     from evolog.projections.index import Row
-    from evolog.projections.why import Ruling, Why
+    from evolog.queries.comparison import Comparison
+    from evolog.queries.copying import Copied
+    from evolog.queries.dossier import Portrait
+    from evolog.queries.failures import Failures
+    from evolog.queries.why import Ruling, Why
 
 _LABEL_WIDTH = 10
 _CHARACTERS_SHOWN = 900

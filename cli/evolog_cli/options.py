@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from evolog.agents.external.sdks import SDKS
 from evolog.errors import BadInput
+from evolog.runtime.external.sdks import SDKS
 from evolog_cli.flags import Flag
 
 PATH = click.Path(path_type=Path)

@@ -4,8 +4,8 @@ import shlex
 from pathlib import Path
 
 from evolog.projections.spend import Account
-from evolog.projections.status import Status, known_usd
-from evolog.projections.summary import Scores, Summary
+from evolog.queries.status import Status, known_usd
+from evolog.queries.summary import Scores, Summary
 from evolog.report.figures import counted, dollars, interval, score
 from evolog.report.verdict import caveats, ending, verdict
 from evolog_cli.text import one_line, table

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 import click
 
 from evolog.api.run import Run
-from evolog.projections.status import known_usd
+from evolog.queries.status import known_usd
 from evolog.report.figures import counted, dollars
 from evolog_cli.asking import Answer, full_option, json_option, query, run_argument
 from evolog_cli.outcome import next_steps, outcome, spent
 from evolog_cli.text import say, say_json, table
 
 if TYPE_CHECKING:
-    from evolog.projections.cost import Cost, Line
+    from evolog.queries.cost import Cost, Line
 
 _CANDIDATES_SHOWN = 15
 

@@ -6,10 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
-from evolog.agents.examples import Examples
-from evolog.agents.world import World
 from evolog.api.host_code import HostCode
-from evolog.api.trust import is_trusted
 from evolog.engine.effects import RecordedEffects
 from evolog.engine.recorder import Recorder
 from evolog.engine.reply_cache import ReplyCache
@@ -20,9 +17,12 @@ from evolog.events.settings import Conditions, Price, Role, Settings
 from evolog.methods import EVALUATE
 from evolog.models.access import OPENAI_URL, Access, checked_url, find_access, setting
 from evolog.models.throttle import Throttle
+from evolog.runtime.examples import Examples
+from evolog.runtime.runtime import Runtime
 from evolog.sandbox.backends import open_confinement, require_backend
 from evolog.sandbox.monty import Interpreter
 from evolog.tasks.graders import make_grader
+from evolog.trust import is_trusted
 
 _SPARE_DESCRIPTORS = 512
 
@@ -111,13 +111,13 @@ def check_ready(started: RunStarted, fixed: ConditionsSet, *, grading: bool = Tr
 
 
 @asynccontextmanager
-async def open_world(
+async def open_runtime(
     started: RunStarted,
     recorder: Recorder,
     code: HostCode,
     fixed: ConditionsSet | None,
     quirks: dict[str, set[str]],
-) -> AsyncIterator[tuple[World, RecordedEffects]]:
+) -> AsyncIterator[tuple[Runtime, RecordedEffects]]:
     """Without conditions no model is connected, so only what is recorded can be had."""
     settings = started.settings
     async with AsyncExitStack() as stack:
@@ -135,7 +135,7 @@ async def open_world(
         grader = make_grader(started.suite.grader, code.grader)
         stack.callback(grader.close)
         effects = RecordedEffects(recorder, settings, sender, cache)
-        world = World(
+        runtime = Runtime(
             effects=effects,
             interpreter=await stack.enter_async_context(Interpreter()),
             confinement=await stack.enter_async_context(
@@ -150,7 +150,7 @@ async def open_world(
             exhaustive=settings.exhaustive,
             seed=settings.seed,
         )
-        yield world, effects
+        yield runtime, effects
 
 
 def _accesses(

@@ -13,24 +13,19 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from evolog.agents.asking import total
-from evolog.agents.episode import Episode
-from evolog.agents.host import Host
-from evolog.agents.world import World
-from evolog.api.blocking import blocking
-from evolog.api.connections import check_ready, fix_conditions, open_world
+from evolog.api.connections import check_ready, fix_conditions, open_runtime
 from evolog.api.host_code import HostCode, Reference
 from evolog.api.memories import open_state, refuse_repeats, save_state
 from evolog.api.options import resolve
-from evolog.api.own_agent import require_agent, take_agent
 from evolog.api.run import PathLike
 from evolog.api.starts import read_bundle
 from evolog.api.vetting import bundle_settings, deployed_suite
-from evolog.canonical import well_formed
+from evolog.bridge.user_agent import require_agent, take_agent
+from evolog.concurrency import blocking
 from evolog.engine.budget import Budget
 from evolog.engine.continual import remember
 from evolog.engine.recorder import Recorder
-from evolog.errors import BadInput, EvologError, Paused
+from evolog.errors import BadInput, EvologError, Paused, ProgramFailed
 from evolog.events import Event
 from evolog.events.candidates import Bundle
 from evolog.events.effects import CallAnswered, CallFailed, CallStarted
@@ -38,7 +33,11 @@ from evolog.events.lifecycle import LOGIC_VERSION, RunStarted
 from evolog.events.tasks import Task
 from evolog.methods import EVALUATE
 from evolog.projections.spend import Spend
-from evolog.sandbox.monty import ProgramFailed
+from evolog.runtime.calls import total
+from evolog.runtime.episode import Episode
+from evolog.runtime.host import Host
+from evolog.runtime.runtime import Runtime
+from evolog.text import well_formed
 
 _WATCH_S = 0.1
 
@@ -101,7 +100,7 @@ class Agent:
             answer = await connection.solve(task, memories.notes if memories else None)
             if memories and state_out:
                 notes = await remember(
-                    connection.world, task, answer.trace, answer.text, memories.notes
+                    connection.runtime, task, answer.trace, answer.text, memories.notes
                 )
                 save_state(state_out, memories, notes, [task])
         return answer
@@ -116,12 +115,12 @@ class Agent:
         """Keep the model and the sandboxes open, to answer many questions, also at once."""
         check_ready(self._started, self._fixed, grading=False)
         share = _Share(self._spend)
-        opened = open_world(self._started, share, self._code, self._fixed, self._quirks)
-        async with opened as (world, effects):
+        opened = open_runtime(self._started, share, self._code, self._fixed, self._quirks)
+        async with opened as (runtime, effects):
             assert effects.sender
             watching = asyncio.create_task(_watch(effects.sender.budget))
             try:
-                yield Connection(self.bundle, world)
+                yield Connection(self.bundle, runtime)
             finally:
                 watching.cancel()
                 await effects.wind_down(Paused("closed", "The connection is closed."), wait=False)
@@ -156,18 +155,18 @@ async def _watch(budget: Budget) -> None:
 @dataclass(frozen=True)
 class Connection:
     bundle: Bundle
-    world: World
+    runtime: Runtime
 
     async def infer(self, question: str, metadata: Mapping[str, JsonValue] | None = None) -> Answer:
         return await self.solve(_task(question, metadata))
 
     async def solve(self, task: Task, memories: Mapping[str, str] | None = None) -> Answer:
-        host = Host(self.world, self.bundle.id, task, 0, "test")
+        host = Host(self.runtime, self.bundle.id, task, 0, "test")
         try:
             text = await Episode(host, self.bundle.candidate, memories).run()
         except ProgramFailed as failure:
             raise EvologError(f"The bundle gave no answer: {failure}") from None
-        draws, grader = host.asker.draws, self.world.grader
+        draws, grader = host.calls.draws, self.runtime.grader
         tokens = total(draw.tokens for draw in draws)
         return Answer(
             answer=grader.extract(text) or text.strip(),

@@ -7,15 +7,14 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from evolog.api.connections import open_world
+from evolog.api.connections import open_runtime
 from evolog.api.host_code import HostCode
 from evolog.api.memories import save_state_of
 from evolog.api.run import Run
-from evolog.canonical import well_formed
 from evolog.engine.effects import RecordedEffects
 from evolog.engine.evaluation import Evaluator
 from evolog.engine.journal import Journal
-from evolog.engine.method import Brief
+from evolog.engine.method import RunInfo
 from evolog.engine.search import Search
 from evolog.engine.starvation import Starvation
 from evolog.errors import Paused
@@ -29,6 +28,7 @@ from evolog.projections.archive import Archive
 from evolog.projections.setup import Setup
 from evolog.projections.spend import Spend
 from evolog.report.artifacts import REPORTS, write_artifacts, write_bundle
+from evolog.text import well_formed
 
 _PROGRESS_INTERVAL_S = 0.25
 
@@ -81,17 +81,17 @@ def ended(folder: Path) -> Run:
 async def check_decisions(setup: Setup) -> None:
     """Make every recorded decision again, from the log alone. Raises `Diverged`."""
     journal = Journal(setup.log, None, setup.inherited)
-    async with open_world(setup.started, journal, HostCode(), None, {}) as (world, effects):
-        await _search(setup, journal, effects, Evaluator(journal, world, 1)).run()
+    async with open_runtime(setup.started, journal, HostCode(), None, {}) as (runtime, effects):
+        await _search(setup, journal, effects, Evaluator(journal, runtime, 1)).run()
 
 
 async def _run(setup: Setup, journal: Journal, code: HostCode, progress: OnProgress | None) -> None:
-    async with open_world(setup.started, journal, code, setup.latest, setup.quirks) as (
-        world,
+    async with open_runtime(setup.started, journal, code, setup.latest, setup.quirks) as (
+        runtime,
         effects,
     ):
         effects.starvation = Starvation()
-        evaluator = Evaluator(journal, world, setup.latest.conditions.concurrency)
+        evaluator = Evaluator(journal, runtime, setup.latest.conditions.concurrency)
         archive, pause = journal.archive, None
 
         def report() -> None:
@@ -131,5 +131,7 @@ def _search(
     setup: Setup, journal: Journal, effects: RecordedEffects, evaluator: Evaluator
 ) -> Search:
     started = setup.started
-    brief = Brief(setup.settings, setup.suite, evaluator.world.grader, started.tools, started.agent)
-    return Search(setup, journal, effects, evaluator, find_method(setup.settings.method)(brief))
+    info = RunInfo(
+        setup.settings, setup.suite, evaluator.runtime.grader, started.tools, started.agent
+    )
+    return Search(setup, journal, effects, evaluator, find_method(setup.settings.method)(info))

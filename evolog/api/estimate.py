@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from evolog.agents import blocks
 from evolog.engine.racing import Race
 from evolog.events.candidates import Design
 from evolog.events.effects import Usage
 from evolog.events.settings import Price, Role, Settings
 from evolog.models.prices import cost_usd
+from evolog.runtime import blocks
 
 # Guesses at a model that does not reason at length. The caps do not rest on them.
 _SOLVER_REPLY_TOKENS = 400

@@ -11,19 +11,19 @@ from evolog.api.connections import fix_conditions
 from evolog.api.host_code import HostCode, Reference
 from evolog.api.memories import open_state, refuse_repeats
 from evolog.api.options import resolve
-from evolog.api.own_agent import agent_spec, require_agent, take_agent
 from evolog.api.planning import Plan, graded, load_tasks
 from evolog.api.run import PathLike
-from evolog.api.sources import Loaded
 from evolog.api.starts import Start, as_design, read_start
-from evolog.api.trust import trust
 from evolog.api.vetting import bundle_settings
+from evolog.bridge.user_agent import agent_spec, require_agent, take_agent
 from evolog.errors import BadInput
 from evolog.events.candidates import Bundle
 from evolog.events.lifecycle import LOGIC_VERSION, RunStarted
 from evolog.methods import EVALUATE
 from evolog.tasks.files import Source
 from evolog.tasks.files.columns import listed
+from evolog.tasks.loaded import Loaded, as_test, seen_among, with_limit
+from evolog.trust import trust
 
 
 def plan_evaluation(
@@ -49,13 +49,11 @@ def plan_evaluation(
         require_agent(bundle.agent, agent)
         _adopt_grader(code, bundle)
     loaded = load_tasks(test, options, settings, code, offline)
-    loaded, _ = graded(
-        sources.with_limit(_as_test(loaded), settings.limit, settings.seed), options, code
-    )
+    loaded, _ = graded(with_limit(_as_test(loaded), settings.limit, settings.seed), options, code)
     tested = [task for task in loaded.tasks if task.split == "test"]
     # A published split keeps its few overlaps, which were disclosed when it was loaded.
     same_split = bundle and loaded.published and bundle.suite.name == loaded.suite.name
-    used = sources.seen_among(tested, bundle.selection) if bundle else []
+    used = seen_among(tested, bundle.selection) if bundle else []
     if used and not (same_split and loaded.fixed):
         places = listed(loaded.places.get(task.id, task.id) for task in used)
         raise BadInput(
@@ -101,7 +99,7 @@ def _adopt_grader(code: HostCode, bundle: Bundle) -> None:
 def _as_test(loaded: Loaded) -> Loaded:
     fixed = all(task.split for task in loaded.tasks)
     if not loaded.suite.problems:
-        return replace(loaded, tasks=sources.as_test(loaded), fixed=fixed)
+        return replace(loaded, tasks=as_test(loaded), fixed=fixed)
     twinned = {task.twin for task in loaded.tasks}
     tasks = [t if t.id in twinned else t.model_copy(update={"split": "test"}) for t in loaded.tasks]
     return replace(loaded, tasks=tasks, fixed=any(twinned))

@@ -9,7 +9,7 @@ from evolog.api.host_code import HostCode
 from evolog.api.inheriting import inherited_start, write_descendant
 from evolog.api.options import Options, flag, resolve
 from evolog.api.run import PathLike, Run
-from evolog.engine.method import Brief, Method
+from evolog.engine.method import Method, RunInfo
 from evolog.errors import BadInput
 from evolog.events import Event
 from evolog.events import decisions as d
@@ -88,7 +88,7 @@ def _changed(setup: Setup, log: Log, given: dict[str, Any]) -> tuple[RunStarted,
         values["candidates"] = len(Archive.of(log).proposals) + own
     settings = Options(values).settings()
     started = inherited_start(setup, settings=settings)
-    method(Brief(settings, setup.suite, make_grader(setup.suite.grader), started.tools))
+    method(RunInfo(settings, setup.suite, make_grader(setup.suite.grader), started.tools))
 
     earlier = _inherited_conditions(setup, settings)
     code = HostCode(grader_path=earlier.grader_path, tool_paths=earlier.tool_paths)

@@ -11,14 +11,13 @@ from pydantic import JsonValue
 from pydantic_core import to_json
 
 from evolog import user_code
-from evolog.agents.organisation import CREATE_TOOL
-from evolog.agents.tools import BUILT_IN
-from evolog.agents.world import HostTool
-from evolog.api.own_agent import GivenAgent
-from evolog.canonical import clip, well_formed
-from evolog.errors import BadInput
+from evolog.bridge.user_agent import GivenAgent
+from evolog.errors import BadInput, Catchable
 from evolog.events.tasks import GraderSpec
-from evolog.sandbox.monty import Catchable
+from evolog.runtime.organisation import CREATE_TOOL
+from evolog.runtime.runtime import HostTool
+from evolog.runtime.tools import BUILT_IN
+from evolog.text import clip, well_formed
 from evolog.user_code import Function
 
 Reference = str | Function

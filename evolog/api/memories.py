@@ -6,9 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from evolog.agents.candidates import candidate_id
 from evolog.api.run import PathLike
-from evolog.api.trust import is_trusted
 from evolog.canonical import canonical_json
 from evolog.errors import BadInput
 from evolog.events.candidates import Candidate, Memories
@@ -16,6 +14,8 @@ from evolog.events.tasks import Task
 from evolog.projections.archive import Archive
 from evolog.projections.setup import Setup
 from evolog.report.artifacts import write_file
+from evolog.runtime.candidates import candidate_id
+from evolog.trust import is_trusted
 
 
 def open_state(

@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from evolog.api.trust import trust_addresses
 from evolog.errors import BadInput, describe
 from evolog.events.settings import Conditions, Settings
 from evolog.methods import find_method, method_names
 from evolog.models.local import LOCAL_PREFIX
 from evolog.tasks.files import Columns
 from evolog.tasks.suites import SuiteOptions
+from evolog.trust import trust_addresses
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -13,11 +13,9 @@ from evolog.api.connections import fix_conditions, roles_in_use
 from evolog.api.estimate import Estimate, estimate
 from evolog.api.host_code import HostCode, Reference
 from evolog.api.options import Options, resolve
-from evolog.api.own_agent import agent_spec, agent_starts, take_agent
-from evolog.api.sources import Loaded
 from evolog.api.starts import Start, as_design, read_start
-from evolog.canonical import normalise
-from evolog.engine.method import Brief
+from evolog.bridge.user_agent import agent_spec, agent_starts, take_agent
+from evolog.engine.method import RunInfo
 from evolog.errors import BadInput
 from evolog.events.candidates import Bundle
 from evolog.events.lifecycle import LOGIC_VERSION, ConditionsSet, RunStarted
@@ -26,9 +24,12 @@ from evolog.events.tasks import Split, Task
 from evolog.methods import EVALUATE, find_method
 from evolog.tasks.files import Source
 from evolog.tasks.graders import Grader, make_grader
+from evolog.tasks.graders.choosing import GraderOptions, check_references, with_grader
 from evolog.tasks.graders.text import labels_of
+from evolog.tasks.loaded import Loaded, seen_among, with_limit, with_test
 from evolog.tasks.splits import related_groups, split_tasks
 from evolog.tasks.suites.hle import require_judge_model
+from evolog.text import normalise
 
 _log = logging.getLogger("evolog")
 _FEWEST_TO_SHOW_A_GAIN = 20
@@ -71,10 +72,8 @@ def plan_search(
     if test is not None:
         if options.get("test_frac"):
             raise BadInput("Give either --test or --test-frac.")
-        loaded = sources.with_test(loaded, load_tasks(test, options, settings, code, offline))
-    loaded, grader = graded(
-        sources.with_limit(loaded, settings.limit, settings.seed), options, code
-    )
+        loaded = with_test(loaded, load_tasks(test, options, settings, code, offline))
+    loaded, grader = graded(with_limit(loaded, settings.limit, settings.seed), options, code)
 
     listed_starts = [start] if isinstance(start, str) or not isinstance(start, Sequence) else start
     starts = [read_start(one, bare_answers=grader.bare_answers) for one in listed_starts]
@@ -105,8 +104,8 @@ def plan_search(
         tools=code.tool_descriptions(),
         agent=spec,
     )
-    brief = Brief(settings, loaded.suite, grader, started.tools, spec)
-    method = find_method(settings.method)(brief)
+    info = RunInfo(settings, loaded.suite, grader, started.tools, spec)
+    method = find_method(settings.method)(info)
     sizes = _sizes(parts, settings)
     conditions = fix_conditions(
         started, options.conditions(settings), code, task_files=loaded.files
@@ -132,13 +131,15 @@ def load_tasks(
 
 
 def graded(loaded: Loaded, options: Options, code: HostCode) -> tuple[Loaded, Grader]:
-    loaded = sources.with_grader(loaded, code.grader_spec, options)
+    loaded = with_grader(loaded, code.grader_spec, options.pick(GraderOptions))
+    if description := options.get("description"):
+        loaded = replace(loaded, suite=loaded.suite.model_copy(update={"description": description}))
     require_judge_model(loaded.suite, options.get("judge_model"))
     grader = make_grader(loaded.suite.grader, code.grader)
     try:
         if code.agent:
             code.agent.require_suitable(grader)
-        sources.check_references(loaded, grader)
+        check_references(loaded, grader)
     finally:
         grader.close()
     return loaded, grader
@@ -146,7 +147,7 @@ def graded(loaded: Loaded, options: Options, code: HostCode) -> tuple[Loaded, Gr
 
 def _without_seen_tests(loaded: Loaded, seen: Sequence[str]) -> Loaded:
     fixed = [task for task in loaded.tasks if task.split == "test" and not task.twin]
-    if used := {task.id for task in sources.seen_among(fixed, seen)}:
+    if used := {task.id for task in seen_among(fixed, seen)}:
         _log.warning(
             f"{len(used)} test tasks are left out, as a starting bundle was chosen on them."
         )

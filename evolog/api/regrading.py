@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from evolog.api import sources
-from evolog.api.blocking import blocking
 from evolog.api.connections import fix_conditions
 from evolog.api.driving import OnProgress, drive
 from evolog.api.host_code import HostCode, Reference
 from evolog.api.inheriting import inherited_start, write_descendant
 from evolog.api.options import flag, resolve
 from evolog.api.run import PathLike, Run
+from evolog.concurrency import blocking
 from evolog.errors import BadInput
 from evolog.events import Event
 from evolog.events.effects import INHERITED, EffectRecorded, EpisodeFinished, is_grade
@@ -22,6 +21,8 @@ from evolog.projections.archive import Archive
 from evolog.projections.setup import Setup
 from evolog.sandbox.backends import require_backend
 from evolog.tasks.graders import make_grader
+from evolog.tasks.graders.choosing import GraderOptions, check_references, with_grader
+from evolog.tasks.loaded import Loaded
 
 _JUDGE_OPTIONS = ("rubric", "judge_model", "judge_options")
 
@@ -48,11 +49,11 @@ async def aregrade(
             )
         if not (archive.leader_id or archive.tested) or archive.regrading:
             raise BadInput("The run has no scores yet. Resume it first.")
-        loaded = sources.Loaded(setup.suite, list(setup.tasks.values()), published=True)
-        loaded = sources.with_grader(loaded, code.grader_spec, options)
+        loaded = Loaded(setup.suite, list(setup.tasks.values()), published=True)
+        loaded = with_grader(loaded, code.grader_spec, options.pick(GraderOptions))
         new_grader = make_grader(loaded.suite.grader, code.grader)
         _refuse_unrepeatable(setup, new_grader.language is not None)
-        sources.check_references(loaded, new_grader)
+        check_references(loaded, new_grader)
         judge = {name: options.get(name) for name in _JUDGE_OPTIONS[1:] if options.get(name)}
         started = inherited_start(
             setup, suite=loaded.suite, settings=setup.settings.model_copy(update=judge)

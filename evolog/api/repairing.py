@@ -2,15 +2,15 @@
 
 import math
 
-from evolog.agents.host import Host
-from evolog.agents.solutions import Solution
-from evolog.api.connections import open_world
+from evolog.api.connections import open_runtime
 from evolog.api.host_code import HostCode
 from evolog.concurrency import for_each
 from evolog.engine.recorder import Recorder
 from evolog.errors import BadInput, Paused
 from evolog.events.effects import EpisodeFinished
 from evolog.projections.setup import Setup
+from evolog.runtime.host import Host
+from evolog.runtime.solutions import Solution
 
 _AT_ONCE = 16
 
@@ -18,7 +18,7 @@ _AT_ONCE = 16
 async def require_same_grades(setup: Setup, code: HostCode) -> None:
     async def compare(episode: EpisodeFinished) -> None:
         host = Host(
-            world, episode.candidate_id, setup.tasks[episode.task_id], episode.repeat, "search"
+            runtime, episode.candidate_id, setup.tasks[episode.task_id], episode.repeat, "search"
         )
         grade = await Solution(host, setup.log.text(episode.result)).grade()
         if not math.isclose(grade.score, episode.score, abs_tol=1e-9):
@@ -28,7 +28,7 @@ async def require_same_grades(setup: Setup, code: HostCode) -> None:
                 "`evolog fork --remeasure`. `evolog regrade` only scores the recorded answers anew."
             )
 
-    async with open_world(setup.started, Recorder(), code, None, {}) as (world, _):
+    async with open_runtime(setup.started, Recorder(), code, None, {}) as (runtime, _):
         graded = (episode for episode in setup.log.events(EpisodeFinished) if episode.result)
         try:
             await for_each(graded, compare, _AT_ONCE)

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from evolog.api.blocking import blocking
 from evolog.api.driving import check_decisions
 from evolog.api.folders import refuse_occupied
 from evolog.api.run import PathLike
+from evolog.concurrency import blocking
 from evolog.errors import BadInput
 from evolog.log.format import LOG_NAME
 from evolog.log.reader import Log
 from evolog.log.verify import verify
 from evolog.projections.setup import Setup
-from evolog.projections.summary import Summary
+from evolog.queries.summary import Summary
 from evolog.report.artifacts import write_artifacts
 
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from evolog.api.blocking import blocking
 from evolog.api.connections import check_ready, fix_conditions
 from evolog.api.driving import OnProgress, drive, ended
 from evolog.api.host_code import HostCode, Reference
 from evolog.api.options import Options, flag, resolve
-from evolog.api.own_agent import AGENT_OPTIONS, require_agent, take_agent
 from evolog.api.repairing import require_same_grades
 from evolog.api.run import PathLike, Run
+from evolog.bridge.user_agent import AGENT_OPTIONS, require_agent, take_agent
+from evolog.concurrency import blocking
 from evolog.errors import BadInput
 from evolog.events import Event
 from evolog.events.decisions import FinishRequested, SearchExtended

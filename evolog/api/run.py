@@ -23,16 +23,16 @@ if TYPE_CHECKING:
     from evolog.log.feed import Logged
     from evolog.log.sql import Table
     from evolog.log.verify import Verified
-    from evolog.projections.comparison import Comparison
-    from evolog.projections.cost import Cost
-    from evolog.projections.dossier import Portrait
-    from evolog.projections.failures import Failures, Graded
-    from evolog.projections.listing import Listed, Order
     from evolog.projections.stack import Stack
-    from evolog.projections.status import Status
-    from evolog.projections.summary import Summary
     from evolog.projections.tree import Lineage, Tree
-    from evolog.projections.why import Why
+    from evolog.queries.comparison import Comparison
+    from evolog.queries.cost import Cost
+    from evolog.queries.dossier import Portrait
+    from evolog.queries.failures import Failures, Graded
+    from evolog.queries.listing import Listed, Order
+    from evolog.queries.status import Status
+    from evolog.queries.summary import Summary
+    from evolog.queries.why import Why
     from evolog.report.export import Exported
 
 PathLike = str | os.PathLike[str]
@@ -56,14 +56,14 @@ class Run:
 
     def summary(self) -> Summary:
         """What `summary.json` holds: the best candidate, the baseline and the lift."""
-        from evolog.projections.summary import summarise
+        from evolog.queries.summary import summarise
 
         with self._open() as (setup, archive):
             return summarise(setup, archive)
 
     def status(self) -> Status:
         """The summary, with whether the run is live and what it has spent."""
-        from evolog.projections.status import Status
+        from evolog.queries.status import Status
 
         with self._log() as log:
             return Status.of(log)
@@ -72,7 +72,7 @@ class Run:
         self, sort: Order = "age", *, state: Sequence[str] = (), name: str = "", front: bool = False
     ) -> list[Listed]:
         """The candidates, or with `front`, those that no cheaper one matches in score."""
-        from evolog.projections.listing import list_archive
+        from evolog.queries.listing import list_archive
 
         with self._open() as (setup, archive):
             return list_archive(setup, archive, sort, _several(state), name, front=front)
@@ -101,10 +101,10 @@ class Run:
 
     def show(self, candidate: str = "best") -> Portrait:
         """A candidate's source and standing, and the abilities it really used."""
-        from evolog.projections.copying import find_copies
-        from evolog.projections.dossier import Portrait
         from evolog.projections.episodes import Episodes
-        from evolog.projections.fate import fate
+        from evolog.queries.copying import find_copies
+        from evolog.queries.dossier import Portrait
+        from evolog.queries.fate import fate
         from evolog.report.source import readable
 
         with self._open() as (setup, archive):
@@ -120,7 +120,7 @@ class Run:
 
         A rejected proposal has no id, so any proposal can be named by its number instead.
         """
-        from evolog.projections.why import Why, proposal_number
+        from evolog.queries.why import Why, proposal_number
 
         if candidate is not None and proposal is not None:
             raise BadInput("Name a candidate or a proposal, not both.")
@@ -134,7 +134,7 @@ class Run:
 
     def diff(self, first: str = "best", second: str | None = None) -> Comparison:
         """What changes from one candidate to a second, or from a lone one's parent to it."""
-        from evolog.projections.comparison import Comparison, predecessor
+        from evolog.queries.comparison import Comparison, predecessor
 
         with self._open() as (setup, archive):
             after = archive.find(first if second is None else second)
@@ -156,7 +156,7 @@ class Run:
         calls: bool = False,
     ) -> Failures:
         """The episodes that failed or scored `below` full marks, or all those on one `task`."""
-        from evolog.projections.failures import Failures
+        from evolog.queries.failures import Failures
         from evolog.tasks.graders import make_grader
 
         _require_count(limit)
@@ -175,7 +175,7 @@ class Run:
 
     def cost(self) -> Cost:
         """The spend by phase, role, model and candidate, and the calls that were not paid for."""
-        from evolog.projections.cost import Cost
+        from evolog.queries.cost import Cost
 
         with self._log() as log:
             return Cost.of(log)

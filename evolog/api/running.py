@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from evolog.agents.programs import load_error
-from evolog.api.blocking import blocking
 from evolog.api.connections import check_ready
 from evolog.api.driving import OnProgress, drive, ended
 from evolog.api.evaluating import plan_evaluation
@@ -14,8 +12,10 @@ from evolog.api.host_code import Reference
 from evolog.api.planning import Plan, plan_search
 from evolog.api.run import PathLike, Run
 from evolog.api.starts import Start
+from evolog.concurrency import blocking
 from evolog.errors import BadInput
 from evolog.events.lifecycle import TasksLoaded
+from evolog.runtime.programs import load_error
 from evolog.sandbox.monty import Interpreter
 from evolog.tasks.files import Source
 

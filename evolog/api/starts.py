@@ -6,10 +6,7 @@ from pathlib import Path
 import orjson
 from pydantic import ValidationError
 
-from evolog.agents.blocks import BLOCKS
-from evolog.agents.compiler import compile_blocks
-from evolog.agents.programs import prepare
-from evolog.errors import BadInput, describe
+from evolog.errors import BadInput, ProgramFailed, describe
 from evolog.events.candidates import Bundle, Candidate, Design
 from evolog.log.format import LOG_NAME
 from evolog.log.reader import Log
@@ -17,7 +14,9 @@ from evolog.projections.archive import Archive
 from evolog.projections.bundle import bundle_of
 from evolog.projections.setup import Setup
 from evolog.report.source import INCOMPLETE
-from evolog.sandbox.monty import ProgramFailed
+from evolog.runtime.blocks import BLOCKS
+from evolog.runtime.compiler import compile_blocks
+from evolog.runtime.programs import prepare
 
 Start = str | os.PathLike[str] | Design | Bundle
 MAX_BUNDLE_BYTES = 256 * 2**20

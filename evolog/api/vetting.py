@@ -5,12 +5,12 @@ gives that setting themselves.
 """
 
 from evolog.api.options import Options, flag
-from evolog.canonical import clip
 from evolog.errors import BadInput
 from evolog.events.candidates import Bundle
 from evolog.events.tasks import Suite
 from evolog.models.local import LOCAL_PREFIX, is_downloaded
 from evolog.tasks.graders import make_grader
+from evolog.text import clip
 
 MOST_CALLS = 256
 MOST_TOKENS = 262_144

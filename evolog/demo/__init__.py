@@ -6,10 +6,10 @@ The messages are model-written, for this project.
 from pathlib import Path
 from typing import Any
 
-from evolog.agents.blocks import Cot
-from evolog.agents.compiler import compile_blocks
 from evolog.api.planning import Plan, plan_search
 from evolog.events.candidates import Design
+from evolog.runtime.blocks import Cot
+from evolog.runtime.compiler import compile_blocks
 
 MODEL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from evolog.agents.candidates import blast_radius, candidate_id
-from evolog.canonical import clip
 from evolog.engine.method import Desk, Proposal
 from evolog.events import decisions as d
+from evolog.runtime.candidates import blast_radius, candidate_id
+from evolog.text import clip
 
 
 def admission(desk: Desk, proposal: Proposal) -> Iterator[d.Decision]:

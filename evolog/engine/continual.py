@@ -8,16 +8,16 @@ from typing import Any
 
 import orjson
 
-from evolog.agents.asking import Asker, Purpose, Unusable
-from evolog.agents.organisation import ROOT
-from evolog.agents.world import World
-from evolog.canonical import canonical_json, clip
+from evolog.canonical import canonical_json
 from evolog.engine.evaluation import Evaluator, Trial
 from evolog.engine.journal import Journal
 from evolog.events.tasks import Task
 from evolog.models.chat import Request, conversation
-from evolog.models.formats import json_objects
 from evolog.projections.archive import Entry
+from evolog.runtime.calls import Caller, CallScope, Unusable
+from evolog.runtime.organisation import ROOT
+from evolog.runtime.runtime import Runtime
+from evolog.text import clip, json_objects
 
 MAX_MEMORY_CHARACTERS = 4000
 
@@ -56,12 +56,12 @@ async def carry_memories(
             orjson.loads(journal.text(episode.trace) or "[]"),
             journal.text(episode.result),
         )
-        memories = await remember(evaluator.world, task, steps, result, memories)
+        memories = await remember(evaluator.runtime, task, steps, result, memories)
     return memories
 
 
 async def remember(
-    world: World, task: Task, steps: list[Any], result: str, memories: dict[str, str]
+    runtime: Runtime, task: Task, steps: list[Any], result: str, memories: dict[str, str]
 ) -> dict[str, str]:
     """The notes after one more task. If the model gives none, the old ones stay."""
     spawned = [step["member"] for step in steps if step["ability"].startswith("spawn")]
@@ -72,12 +72,12 @@ async def remember(
         result=clip(result, 4000),
         memories=canonical_json(known).decode(),
     )
-    asker = Asker(world.effects, f"memory:{task.id}", Purpose("solver", "memory"))
+    calls = CallScope(runtime.effects, f"memory:{task.id}", Caller("solver", "memory"))
     try:
-        reply = await asker.ask(Request(conversation(prompt)))
+        reply = await calls.ask(Request(conversation(prompt)))
     except Unusable:
         return memories
-    return _revised(known, reply, world.rules.members) or memories
+    return _revised(known, reply, runtime.rules.members) or memories
 
 
 def _revised(known: dict[str, str], reply: str, most_members: int) -> dict[str, str] | None:

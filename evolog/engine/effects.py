@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 import orjson
 from pydantic import JsonValue
 
-from evolog.agents.asking import Purpose, Unusable
-from evolog.canonical import canonical_json, clip, digest
+from evolog.canonical import canonical_json, digest
 from evolog.engine.recorder import Recorder
 from evolog.engine.reply_cache import ReplyCache
 from evolog.engine.sender import Sender
@@ -19,6 +18,8 @@ from evolog.events.effects import CallAnswered, EffectRecorded
 from evolog.events.settings import Role, Settings
 from evolog.models.chat import Reply, Request
 from evolog.models.formats import read_reply
+from evolog.runtime.calls import Caller, Unusable
+from evolog.text import clip
 
 T = TypeVar("T")
 ROLES: tuple[Role, ...] = ("solver", "proposer", "judge")
@@ -47,7 +48,7 @@ class RecordedEffects:
     def worst_case_usd(self, role: Role, request: Request) -> float | None:
         return self.sender.lines[role].worst_case_usd(request) if self.sender else None
 
-    async def call(self, key: str, request: Request, purpose: Purpose) -> Reply:
+    async def call(self, key: str, request: Request, caller: Caller) -> Reply:
         if key not in self._under_way and (answered := self._recorder.find(CallAnswered, key)):
             text = self._recorder.text
             return Reply(
@@ -57,28 +58,28 @@ class RecordedEffects:
                 usage=answered.usage,
                 cost_usd=answered.cost_usd,
             )
-        return await self._share(key, lambda: self._pay(key, request, purpose))
+        return await self._share(key, lambda: self._pay(key, request, caller))
 
     async def insist(
-        self, place: str, request: Request, purpose: Purpose, usable: Callable[[Any], bool] = bool
+        self, place: str, request: Request, caller: Caller, usable: Callable[[Any], bool] = bool
     ) -> str:
-        fingerprint = self.fingerprint(purpose.role, request)
+        fingerprint = self.fingerprint(caller.role, request)
         keys = (f"c:{place}:{fingerprint}.{issue}" for issue in count())
         fresh = 0
         while fresh < 2:
             fresh += self._recorder.find(CallAnswered, key := next(keys)) is None
-            reply = await self.call(key, request, purpose)
+            reply = await self.call(key, request, caller)
             problem, value = reply.problem or "malformed", read_reply(request, reply.text)
             if not reply.problem and value and usable(value):
                 return reply.text
-            if purpose.phase == "preflight":
+            if caller.phase == "preflight":
                 if reply.has_words:
                     return reply.text
             elif problem in ("too_long", "filtered"):
                 raise Unusable(problem, reply.text)  # The answer under judgement caused it.
         said = f" ({clip(reply.text, 300)})" if reply.text.strip() else ""
-        cause = f"The {purpose.role}'s model gave no usable reply: {problem.replace('_', ' ')}"
-        on = f" on an answer of {purpose.candidate_id}" if purpose.candidate_id else ""
+        cause = f"The {caller.role}'s model gave no usable reply: {problem.replace('_', ' ')}"
+        on = f" on an answer of {caller.candidate_id}" if caller.candidate_id else ""
         raise Paused("starved", f"{cause}{said}{on}. {ADVICE[problem]}")
 
     async def once(self, key: str, effect: Callable[[], Awaitable[JsonValue]]) -> JsonValue:
@@ -116,21 +117,21 @@ class RecordedEffects:
             self._recorder.require_live(key)
             self._under_way[key] = asyncio.create_task(start())
             self._under_way[key].add_done_callback(forget)
-        # Shielded, because a paid reply is recorded even if its asker has been cancelled.
+        # Shielded, because a paid reply is recorded even if its calls has been cancelled.
         result: T = await asyncio.shield(self._under_way[key])
         return result
 
-    async def _pay(self, key: str, request: Request, purpose: Purpose) -> Reply:
+    async def _pay(self, key: str, request: Request, caller: Caller) -> Reply:
         assert self.sender
-        cache = self._cache if purpose.phase == "filter" else None
-        address = self.sender.lines[purpose.role].model.address
+        cache = self._cache if caller.phase == "filter" else None
+        address = self.sender.lines[caller.role].model.address
         if cache and (reply := cache.get(address, key)):
             self.sender.record_reply(key, reply, reused=True)
             await self._recorder.commit()
             return reply
-        reply = await self.sender.obtain(key, request, purpose)
+        reply = await self.sender.obtain(key, request, caller)
         if cache:
             cache.put(address, key, reply)
-        if self.starvation and (pause := self.starvation.notice(purpose, reply.problem)):
+        if self.starvation and (pause := self.starvation.notice(caller, reply.problem)):
             self.sender.pause = self.sender.pause or pause
         return reply

@@ -3,21 +3,21 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from evolog.agents.asking import UNUSABLE, Unusable, total
-from evolog.agents.episode import Episode
-from evolog.agents.host import Host
-from evolog.agents.solutions import Solution
-from evolog.agents.world import World
-from evolog.canonical import canonical_json, clip
+from evolog.canonical import canonical_json
 from evolog.concurrency import for_each
 from evolog.engine.journal import Journal
-from evolog.errors import EvologError
+from evolog.errors import EvologError, ProgramFailed
 from evolog.events.candidates import Candidate
 from evolog.events.effects import EpisodeFinished, Outcome, Phase, episode_key, episodes_prefix
 from evolog.events.tasks import Task
-from evolog.sandbox.monty import ProgramFailed
+from evolog.runtime.calls import UNUSABLE, Unusable, total
+from evolog.runtime.episode import Episode
+from evolog.runtime.host import Host
+from evolog.runtime.runtime import Runtime
+from evolog.runtime.solutions import Solution
 from evolog.tasks.graders.base import Unscorable
 from evolog.tasks.graders.environment import EnvironmentGrader
+from evolog.text import clip
 
 
 class Trial(NamedTuple):
@@ -40,8 +40,8 @@ class Score(NamedTuple):
 
 
 class Evaluator:
-    def __init__(self, journal: Journal, world: World, concurrency: int) -> None:
-        self.world = world
+    def __init__(self, journal: Journal, runtime: Runtime, concurrency: int) -> None:
+        self.runtime = runtime
         self._journal = journal
         # Enough episodes to keep every slot busy while some of them compute or share a draw.
         self._width = max(2 * concurrency, 16)
@@ -77,7 +77,7 @@ class Evaluator:
             self._journal.require_live(old.lookup_key)
             if old.result is None:
                 return self._keep(old)
-            host = Host(self.world, old.candidate_id, tasks[old.task_id], old.repeat, "search")
+            host = Host(self.runtime, old.candidate_id, tasks[old.task_id], old.repeat, "search")
             new = await self._grade(host, old.repeat, self._journal.text(old.result))
             graded = new.model_dump(include={"outcome", "score", "feedback"})
             return self._keep(old.model_copy(update=graded))
@@ -105,10 +105,10 @@ class Evaluator:
     async def _play(
         self, trial: Trial, phase: Phase, memories: Mapping[str, str] | None
     ) -> EpisodeFinished:
-        host = Host(self.world, trial.candidate_id, trial.task, trial.repeat, phase)
-        if not isinstance(grader := self.world.grader, EnvironmentGrader):
+        host = Host(self.runtime, trial.candidate_id, trial.task, trial.repeat, phase)
+        if not isinstance(grader := self.runtime.grader, EnvironmentGrader):
             return await self._play_on(host, trial, memories)
-        async with grader.open(trial.task, self.world.confinement) as host.environment:
+        async with grader.open(trial.task, self.runtime.confinement) as host.environment:
             return await self._play_on(host, trial, memories)
 
     async def _play_on(
@@ -149,7 +149,7 @@ class Evaluator:
         result: str | None,
         feedback: str,
     ) -> EpisodeFinished:
-        store, draws = self._journal.store, host.asker.draws
+        store, draws = self._journal.store, host.calls.draws
         tokens = total(draw.tokens for draw in draws)
         return EpisodeFinished(
             candidate_id=host.candidate_id,

@@ -7,15 +7,15 @@ import logging
 from collections.abc import Sequence
 from typing import TypeVar
 
-from evolog.agents.blocks import Cot
-from evolog.agents.candidates import candidate_id
-from evolog.agents.compiler import compile_blocks
 from evolog.canonical import random_stream
 from evolog.engine.evaluation import Evaluator, Trial
 from evolog.events.decisions import HardFilter
 from evolog.events.effects import HARD_REPEATS
 from evolog.events.tasks import Task
 from evolog.intervals import tidy
+from evolog.runtime.blocks import Cot
+from evolog.runtime.candidates import candidate_id
+from evolog.runtime.compiler import compile_blocks
 
 T = TypeVar("T")
 FEWEST_HARD = 12
@@ -34,10 +34,10 @@ async def filter_hard(
     evaluator: Evaluator, tasks: Sequence[Task], keep: int | None
 ) -> tuple[list[Task], HardFilter]:
     """Tasks fixed as train are examples, not questions, and all stay."""
-    direct = compile_blocks(Cot(answer="direct"), answer_only=evaluator.world.grader.bare_answers)
+    direct = compile_blocks(Cot(answer="direct"), answer_only=evaluator.runtime.grader.bare_answers)
     name = candidate_id(direct)
     pool = [task for task in tasks if task.split != "train"]
-    random_stream(evaluator.world.seed, "hard").shuffle(pool)
+    random_stream(evaluator.runtime.seed, "hard").shuffle(pool)
     wrong, passes = pool, []
     for repeat in HARD_REPEATS:
         scores = await evaluator.measure([Trial(name, direct, t, repeat) for t in wrong], "filter")

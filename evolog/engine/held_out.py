@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from evolog.agents.asking import total
 from evolog.engine.evaluation import Evaluator, Trial
 from evolog.engine.journal import Journal
 from evolog.engine.scoreboard import Column, Scoreboard, floor_of, group_numbers
@@ -16,6 +15,7 @@ from evolog.intervals import bootstrap, paired, span_of, tidy
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.oracle import TaskBest
 from evolog.projections.setup import Setup
+from evolog.runtime.calls import total
 
 
 async def open_test(
@@ -30,7 +30,7 @@ async def open_test(
     await evaluator.measure(_trials(list(entries.values()), twins), "test")
     scores = await evaluator.measure(_trials(list(entries.values()), tasks), "test")
     columns = {name: Column(scores[i :: len(entries)]) for i, name in enumerate(entries)}
-    tested = summarise_test(columns, tasks, evaluator.world.seed, has_baseline=bool(scoreboard))
+    tested = summarise_test(columns, tasks, evaluator.runtime.seed, has_baseline=bool(scoreboard))
     if not (twins and scoreboard):
         return tested
     oracle = await _test_oracle(archive, evaluator, tasks, scoreboard.task_bests())

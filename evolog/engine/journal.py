@@ -7,7 +7,6 @@ differently stops before it pays for anything.
 
 from collections import deque
 
-from evolog.canonical import clip
 from evolog.engine.recorder import E, Recorder
 from evolog.errors import EvologError
 from evolog.events import Event
@@ -16,6 +15,7 @@ from evolog.log.reader import Log, Record
 from evolog.log.writer import LogWriter
 from evolog.projections.archive import ARCHIVE_EVENTS, Archive
 from evolog.projections.spend import SNAPSHOT, Spend
+from evolog.text import clip
 
 _EVENTS_PER_SNAPSHOT = 10_000
 

@@ -14,9 +14,6 @@ from typing import Any, ClassVar, NamedTuple, cast
 import orjson
 from pydantic import JsonValue
 
-from evolog.agents.asking import Asker, Purpose
-from evolog.agents.candidates import candidate_id
-from evolog.agents.programs import load_error
 from evolog.canonical import digest, random_stream
 from evolog.engine.evaluation import Evaluator, Trial
 from evolog.engine.journal import Journal
@@ -30,6 +27,9 @@ from evolog.events.tasks import Suite, Task
 from evolog.intervals import tidy
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.episodes import full_marks
+from evolog.runtime.calls import Caller, CallScope
+from evolog.runtime.candidates import candidate_id
+from evolog.runtime.programs import load_error
 from evolog.sandbox.confined import Job
 from evolog.tasks.graders import Grader
 
@@ -37,7 +37,7 @@ _SURVEY_DRAWS = 10
 
 
 @dataclass(frozen=True)
-class Brief:
+class RunInfo:
     """What a method is told about the run."""
 
     settings: Settings
@@ -94,8 +94,8 @@ class Desk:
         self.generation = self.archive.generation + 1
         self.slot = slot
         """Its position among the proposals of its generation."""
-        self.world = evaluator.world
-        self.proposer = Asker(self.world.effects, f"p{number}", Purpose("proposer", "search"))
+        self.runtime = evaluator.runtime
+        self.proposer = CallScope(self.runtime.effects, f"p{number}", Caller("proposer", "search"))
         self._journal = journal
         self._evaluator = evaluator
 
@@ -112,7 +112,7 @@ class Desk:
 
     def random(self, purpose: str, *, whole_generation: bool = False) -> random.Random:
         place = ("generation", self.generation) if whole_generation else ("proposal", self.number)
-        return random_stream(self.world.seed, *place, purpose)
+        return random_stream(self.runtime.seed, *place, purpose)
 
     def episodes(self, entry: Entry) -> list[Played]:
         """Each episode that a candidate has had, in the race and then in probes."""
@@ -147,14 +147,14 @@ class Desk:
         position = int(self.scoreboard.columns[entry.id].scored.argmin())
         return self.trace(entry.id, *self.scoreboard.slots(position + 1)[-1]).feedback
 
-    def twin_of(self, candidate: Candidate) -> Entry | None:
+    def entry_of(self, candidate: Candidate) -> Entry | None:
         """The entry that already holds this candidate, if one does."""
         return self.archive.entries.get(candidate_id(candidate))
 
     async def load_error(self, program: str) -> str | None:
         """Why a program cannot be loaded, if it cannot."""
-        interpreter = self.world.interpreter
-        error = await self.world.effects.once(
+        interpreter = self.runtime.interpreter
+        error = await self.runtime.effects.once(
             f"l:{digest(program)}", lambda: load_error(interpreter, program)
         )
         return cast("str | None", error)
@@ -163,9 +163,9 @@ class Desk:
         """Why code fails in a confined process, if it does."""
 
         async def run() -> JsonValue:
-            return (await self.world.confinement.run(job)).error
+            return (await self.runtime.confinement.run(job)).error
 
-        return cast("str | None", await self.world.effects.once(f"l:{digest(job)}", run))
+        return cast("str | None", await self.runtime.effects.once(f"l:{digest(job)}", run))
 
     async def probe(
         self, candidate: Candidate, tasks: Sequence[Task], draw: int = 0
@@ -188,8 +188,8 @@ class Method(ABC):
     proposer_calls: ClassVar[tuple[int, int]] = (1, 1)
     """The fewest and the most calls for one proposal."""
 
-    def __init__(self, brief: Brief) -> None:
-        self.brief = brief
+    def __init__(self, info: RunInfo) -> None:
+        self.info = info
 
     @abstractmethod
     def seeds(self) -> list[Design]:
@@ -199,7 +199,7 @@ class Method(ABC):
     async def propose(self, desk: Desk) -> Proposal: ...
 
     def generation_size(self) -> int:
-        return self.brief.settings.workers
+        return self.info.settings.workers
 
     def converged(self, archive: Archive, span: float) -> bool:
         """Whether more proposals are unlikely to help. `span` is the width of the score scale."""

@@ -4,11 +4,11 @@ It shows that the model can speak under its token cap. Whatever the endpoint ref
 teaches the client which token-cap field and JSON mode to use.
 """
 
-from evolog.agents.asking import Purpose
 from evolog.engine.effects import RecordedEffects
 from evolog.events.settings import Role
 from evolog.models.chat import Request, conversation
 from evolog.models.formats import fields_instruction, fields_schema
+from evolog.runtime.calls import Caller
 
 # A prompt with nothing to work out would pass under any token cap.
 _QUESTION = (
@@ -23,7 +23,7 @@ _AS_JSON = Request(
 
 async def preflight(effects: RecordedEffects, role: Role) -> None:
     """Roles that share a model share this call. Raises `Paused` if the model says nothing."""
-    purpose = Purpose(role, "preflight")
+    caller = Caller(role, "preflight")
     key = f"c:preflight:{effects.fingerprint(role, _AS_JSON)}.0"
-    if not (await effects.call(key, _AS_JSON, purpose)).has_words:
-        await effects.insist("preflight", PLAIN, purpose)  # A search can do without JSON mode.
+    if not (await effects.call(key, _AS_JSON, caller)).has_words:
+        await effects.insist("preflight", PLAIN, caller)  # A search can do without JSON mode.

@@ -24,7 +24,7 @@ _NORMAL = NormalDist()
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Ranking:
     leader_id: str
     """The best on its own episodes, with an allowance for luck."""
     favourite_id: str
@@ -71,7 +71,7 @@ class Race:
         *,
         closing: bool,
         broken: Collection[str] = (),
-    ) -> Judgement:
+    ) -> Ranking:
         """When `closing`, relatives count for nothing, and the last leader must meet every task.
 
         The `broken` have done nothing but crash, and are out unless all are.
@@ -92,7 +92,7 @@ class Race:
         }
         if self.exhaustive:
             allotted = {name: self.full for name in field if sizes[name] < self.full}
-            return Judgement(leader, leader, estimates, estimates, gaps, allotted)
+            return Ranking(leader, leader, estimates, estimates, gaps, allotted)
 
         links = {c: p for c, p in parents.items() if not (closing or c in broken or p in broken)}
         outlook = Outlook(fit.readings, links)
@@ -108,7 +108,7 @@ class Race:
             allotted |= self._finals(sizes, favourite, leader, is_contested=bool(allotted))
         elif sizes[leader] < min(_TRUSTED_LEAD, self.tasks):
             allotted[leader] = self.next_size(sizes[leader])
-        return Judgement(leader, favourite, estimates, fit.as_scores(outlook.means), gaps, allotted)
+        return Ranking(leader, favourite, estimates, fit.as_scores(outlook.means), gaps, allotted)
 
     def _finals(
         self, sizes: Mapping[str, int], favourite: str, leader: str, *, is_contested: bool
@@ -120,26 +120,26 @@ class Race:
         # It may yet lose, but from here on each step is a wait.
         return {favourite: min(2 * sizes[favourite], self.tasks)} if favourite in short else {}
 
-    def verdict(self, judgement: Judgement, candidate_id: str, episodes: int) -> Verdict:
-        if candidate_id == judgement.leader_id:
+    def verdict(self, ranking: Ranking, candidate_id: str, episodes: int) -> Verdict:
+        if candidate_id == ranking.leader_id:
             return Verdict(candidate_id=candidate_id, state="leading")
-        gap, error = judgement.gaps[candidate_id]
+        gap, error = ranking.gaps[candidate_id]
         return Verdict(
             candidate_id=candidate_id,
-            state=self.state(judgement, candidate_id, episodes),
-            rival_id=judgement.leader_id,
+            state=self.state(ranking, candidate_id, episodes),
+            rival_id=ranking.leader_id,
             gap=tidy(gap),
             gap_error=tidy(error),
         )
 
-    def state(self, judgement: Judgement, candidate_id: str, episodes: int) -> RaceState:
-        if candidate_id == judgement.leader_id:
+    def state(self, ranking: Ranking, candidate_id: str, episodes: int) -> RaceState:
+        if candidate_id == ranking.leader_id:
             return "leading"
-        if candidate_id in judgement.allotted:
+        if candidate_id in ranking.allotted:
             return "racing"
         if episodes >= self.tasks:
             return "beaten"
-        return "racing" if candidate_id == judgement.favourite_id else "dropped"
+        return "racing" if candidate_id == ranking.favourite_id else "dropped"
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evolog.agents.asking import total
 from evolog.engine.evaluation import Evaluator, Score, Trial
-from evolog.engine.racing import Judgement, Race
+from evolog.engine.racing import Race, Ranking
 from evolog.events.decisions import Standing, StepRaced
 from evolog.events.settings import Settings
 from evolog.events.tasks import Task
@@ -15,6 +14,7 @@ from evolog.intervals import Floats, Ints, bootstrap, span_of, tidy
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.episodes import crash_floor
 from evolog.projections.oracle import Raced, TaskBest, task_bests
+from evolog.runtime.calls import total
 from evolog.tasks.splits import related_groups
 
 # An estimate moves a little whenever anyone is measured; it is recorded again only past this.
@@ -65,7 +65,7 @@ class Scoreboard:
         self._groups = group_numbers(tasks)
         self._seed = settings.seed
         self._floor = 0.0
-        self._judgements: dict[tuple[bool, ...], Judgement] = {}
+        self._rankings: dict[tuple[bool, ...], Ranking] = {}
         self._bests: dict[str, TaskBest] | None = None
 
     def slots(self, episodes: int) -> list[tuple[Task, int]]:
@@ -106,38 +106,38 @@ class Scoreboard:
 
     def forget(self) -> None:
         """The archive has changed, so what was worked out from it no longer holds."""
-        self._judgements.clear()
+        self._rankings.clear()
         self._bests = None
 
-    def judge(self, *, closing: bool, starts_only: bool = False) -> Judgement:
-        if (closing, starts_only) not in self._judgements:
+    def judge(self, *, closing: bool, starts_only: bool = False) -> Ranking:
+        if (closing, starts_only) not in self._rankings:
             columns = {
                 entry.id: self.columns[entry.id]
                 for entry in self._archive.active
                 if entry.id in self.columns and (entry.is_start or not starts_only)
             }
-            self._judgements[closing, starts_only] = self.race.judge(
+            self._rankings[closing, starts_only] = self.race.judge(
                 {name: column.ranked(self._floor) for name, column in columns.items()},
                 self._parents(columns),
                 closing=closing,
                 broken={name for name, column in columns.items() if column.broken},
             )
-        return self._judgements[closing, starts_only]
+        return self._rankings[closing, starts_only]
 
     def step(self, *, closing: bool, restate: bool = False) -> StepRaced:
         """How things stand now, as a change to the archive. With `restate`, every standing."""
-        judgement, span = self.judge(closing=closing), self.span()
+        ranking, span = self.judge(closing=closing), self.span()
         standings, verdicts = [], []
-        for name, estimate in judgement.estimates.items():
+        for name, estimate in ranking.estimates.items():
             entry, episodes = self._archive.entries[name], len(self.columns[name].scores)
             if measured := restate or self._is_stale(entry, estimate, span):
                 standings.append(self._standing(name, estimate))
-            if measured or entry.state != self.race.state(judgement, name, episodes):
-                verdicts.append(self.race.verdict(judgement, name, episodes))
+            if measured or entry.state != self.race.state(ranking, name, episodes):
+                verdicts.append(self.race.verdict(ranking, name, episodes))
         return StepRaced(
             standings=tuple(standings),
             verdicts=tuple(verdicts),
-            leader_id=judgement.leader_id,
+            leader_id=ranking.leader_id,
             oracle=tidy(self._oracle()),
         )
 

@@ -8,8 +8,6 @@ import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
 
-from evolog.agents.candidates import candidate_id
-from evolog.agents.examples import Examples
 from evolog.concurrency import together
 from evolog.engine import held_out
 from evolog.engine.admission import admission
@@ -25,8 +23,10 @@ from evolog.events import decisions as d
 from evolog.events.effects import PROBE_REPEATS, EpisodeFinished, episodes_prefix
 from evolog.events.tasks import Task
 from evolog.projections.bundle import train_examples
-from evolog.projections.regrade import inherited_episodes
 from evolog.projections.setup import Setup
+from evolog.queries.regrade import inherited_episodes
+from evolog.runtime.candidates import candidate_id
+from evolog.runtime.examples import Examples
 from evolog.tasks.splits import split_tasks
 
 _STEPS_BEFORE_PROPOSING = 2
@@ -103,7 +103,7 @@ class Search:
     async def _catch_up(self) -> None:
         """Load what the archive implies: the examples, and the scores that a fork inherited."""
         if not self._caught_up:
-            self._evaluator.world.examples = Examples(train_examples(self._setup, self._archive))
+            self._evaluator.runtime.examples = Examples(train_examples(self._setup, self._archive))
             inherited = {e.id: e.episodes for e in self._archive.entries.values() if e.episodes}
             self._scoreboard.post(await self._scoreboard.measure(inherited))
             self._caught_up = True

@@ -10,8 +10,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from evolog.agents.asking import Purpose
-from evolog.canonical import canonical_json, well_formed
+from evolog.canonical import canonical_json
 from evolog.engine.budget import Budget
 from evolog.engine.recorder import Recorder
 from evolog.errors import Paused
@@ -21,8 +20,10 @@ from evolog.events.settings import Conditions, ModelSettings, Price, Role
 from evolog.models.chat import Fault, FaultKind, Message, Model, Reply, Request, conversation
 from evolog.models.dialect import token_cap
 from evolog.models.prices import cost_usd, worst_case_usd
-from evolog.models.responses import refusal
+from evolog.models.replies import refusal
 from evolog.models.throttle import Throttle, backoff_s
+from evolog.runtime.calls import Caller
+from evolog.text import well_formed
 
 _LONGEST_RETRY_AFTER_S = 900
 _FIRST_CONTACT_S = 5
@@ -65,17 +66,17 @@ class Sender:
     def is_sending(self, task: asyncio.Task[object]) -> bool:
         return task in self._sending
 
-    async def obtain(self, key: str, request: Request, purpose: Purpose) -> Reply:
-        line = self.lines[purpose.role]
+    async def obtain(self, key: str, request: Request, caller: Caller) -> Reply:
+        line = self.lines[caller.role]
         faults: Counter[FaultKind] = Counter()
         first_failure = 0.0
         while True:
-            blamed = await self._blamed(faults, request, purpose, first_failure)
+            blamed = await self._blamed(faults, request, caller, first_failure)
             await line.throttle.enter(first_in_line=bool(faults))
             sent_at = time.monotonic()
             try:
                 async with self._slots:
-                    return await self._attempt(key, request, purpose, blamed)
+                    return await self._attempt(key, request, caller, blamed)
             except Fault as error:
                 fault = error
                 if fault.kind not in ("dialect", "bad_request"):
@@ -86,25 +87,25 @@ class Sender:
             first_failure = first_failure or time.monotonic()
             # Other calls may be getting through while this one never does.
             own_s = time.monotonic() - first_failure if faults.total() >= 5 else 0
-            if pause := self.pause or self._reason_to_pause(fault, line, purpose, own_s):
+            if pause := self.pause or self._reason_to_pause(fault, line, caller, own_s):
                 raise pause
             told_when = fault.kind == "dialect" or fault.retry_after_s is not None
             await asyncio.sleep(0.01 * faults.total() if told_when else backoff_s(faults.total()))
 
     async def _blamed(
-        self, faults: Counter[FaultKind], request: Request, purpose: Purpose, first_failure: float
+        self, faults: Counter[FaultKind], request: Request, caller: Caller, first_failure: float
     ) -> dict[FaultKind, Problem]:
         """The faults that are the request's own if they happen once more, and so are its reply."""
-        if purpose.phase == "preflight":
+        if caller.phase == "preflight":
             return {"bad_request": "rejected"} if request.schema else {}
         if faults["crowded"] >= _CROWDED_ATTEMPTS:
             return {"crowded": "too_long"}
         if faults["bad_request"] < _REFUSED_ATTEMPTS:
             return {}
-        if self.lines[purpose.role].last_accepted < first_failure:
+        if self.lines[caller.role].last_accepted < first_failure:
             # This pauses the run if the endpoint refuses whatever it is sent.
             await self.obtain(
-                f"c:check:{secrets.token_hex(8)}", _HARMLESS, Purpose(purpose.role, "preflight")
+                f"c:check:{secrets.token_hex(8)}", _HARMLESS, Caller(caller.role, "preflight")
             )
         return {"bad_request": "rejected"}
 
@@ -123,14 +124,14 @@ class Sender:
         self._recorder.record(answered)
 
     async def _attempt(
-        self, key: str, request: Request, purpose: Purpose, blamed: Mapping[FaultKind, Problem]
+        self, key: str, request: Request, caller: Caller, blamed: Mapping[FaultKind, Problem]
     ) -> Reply:
-        line, recorder = self.lines[purpose.role], self._recorder
+        line, recorder = self.lines[caller.role], self._recorder
         reserved_usd = line.worst_case_usd(request)
-        await self.budget.admit(reserved_usd or 0, purpose.phase)
+        await self.budget.admit(reserved_usd or 0, caller.phase)
         if self.pause:
             raise self.pause
-        self._record_intent(key, request, purpose, reserved_usd)
+        self._record_intent(key, request, caller, reserved_usd)
         self._sending.add(asyncio.current_task())
         try:
             await recorder.commit()
@@ -167,7 +168,7 @@ class Sender:
         return reply
 
     def _record_intent(
-        self, key: str, request: Request, purpose: Purpose, reserved_usd: float | None
+        self, key: str, request: Request, caller: Caller, reserved_usd: float | None
     ) -> None:
         store, options = self._recorder.store, request.options()
 
@@ -178,10 +179,10 @@ class Sender:
 
         started = CallStarted(
             key=key,
-            role=purpose.role,
-            phase=purpose.phase,
-            candidate_id=purpose.candidate_id,
-            model=self.lines[purpose.role].settings.name,
+            role=caller.role,
+            phase=caller.phase,
+            candidate_id=caller.candidate_id,
+            model=self.lines[caller.role].settings.name,
             messages=tuple(map(stored, request.messages)),
             options=store(canonical_json(options).decode()) if options else None,
             reserved_usd=reserved_usd,
@@ -189,22 +190,20 @@ class Sender:
         self._recorder.record(started)
 
     def _reason_to_pause(
-        self, fault: Fault, line: Line, purpose: Purpose, own_s: float
+        self, fault: Fault, line: Line, caller: Caller, own_s: float
     ) -> Paused | None:
         where, failing_s = line.model.address, line.throttle.failing_for_s
         if fault.kind == "account":
             return Paused("account", f"The account at {where} is out of credit: {fault} Top it up.")
-        if fault.kind == "refused" or (
-            fault.kind == "bad_request" and purpose.phase == "preflight"
-        ):
+        if fault.kind == "refused" or (fault.kind == "bad_request" and caller.phase == "preflight"):
             advice = "Check the key, the model's name and the address."
             return Paused("refused", f"{where} refuses {line.settings.name}: {fault} {advice}")
-        if fault.kind in ("bad_request", "crowded") and purpose.phase != "preflight":
+        if fault.kind in ("bad_request", "crowded") and caller.phase != "preflight":
             return None
         if fault.kind == "rate_limit":
             # Limits are mostly counted by the minute, so they are given longer than an outage.
             over = failing_s > 3 * self._outage_s
-        elif fault.kind == "unreachable" and purpose.phase == "preflight":
+        elif fault.kind == "unreachable" and caller.phase == "preflight":
             over = failing_s > min(_FIRST_CONTACT_S, self._outage_s)
         else:
             over = max(failing_s, own_s) > self._outage_s

@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 
-from evolog.agents.asking import Purpose
 from evolog.errors import Paused
 from evolog.events.effects import Problem
 from evolog.events.settings import Role
+from evolog.runtime.calls import Caller
 
 _FEWEST: dict[Role, int] = {"solver": 16, "proposer": 12, "judge": 16}
 _BLANK_STREAK = 32
@@ -30,19 +30,19 @@ class Starvation:
         self._replies: defaultdict[Role, Counter[Problem | None]] = defaultdict(Counter)
         self._blank_streak = 0
 
-    def notice(self, purpose: Purpose, problem: Problem | None) -> Paused | None:
+    def notice(self, caller: Caller, problem: Problem | None) -> Paused | None:
         self._blank_streak = self._blank_streak + 1 if problem == "blank" else 0
         if self._blank_streak >= _BLANK_STREAK:
             return Paused(
                 "starved", f"The last {_BLANK_STREAK} replies were blank. {ADVICE['blank']}"
             )
-        proposed = purpose.phase != "filter" and purpose.candidate_id not in self.trusted
-        if purpose.role == "solver" and proposed:
+        proposed = caller.phase != "filter" and caller.candidate_id not in self.trusted
+        if caller.role == "solver" and proposed:
             return None
-        replies = self._replies[purpose.role]
+        replies = self._replies[caller.role]
         replies[problem] += 1
         unusable = replies.total() - replies[None]
-        if problem and unusable >= _FEWEST[purpose.role] and unusable > 2 * replies[None]:
-            share = f"{unusable} of the {purpose.role}'s {replies.total()} replies were unusable"
+        if problem and unusable >= _FEWEST[caller.role] and unusable > 2 * replies[None]:
+            share = f"{unusable} of the {caller.role}'s {replies.total()} replies were unusable"
             return Paused("starved", f"{share} ({problem.replace('_', ' ')}). {ADVICE[problem]}")
         return None

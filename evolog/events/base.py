@@ -7,6 +7,12 @@ from pydantic.alias_generators import to_snake
 
 TextRef = Annotated[str, Field(description="The hash of a row in the texts table.")]
 
+
+def added(**constraints: Any) -> Any:
+    """An optional field that is left out while unset, so that earlier files keep their bytes."""
+    return Field(None, exclude_if=lambda value: value is None, **constraints)
+
+
 EVENT_TYPES: dict[str, type["Event"]] = {}
 
 

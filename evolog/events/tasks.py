@@ -4,11 +4,21 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from evolog.canonical import digest, normalise
-from evolog.events.base import Frozen
+from evolog.canonical import digest
+from evolog.events.base import Frozen, added
+from evolog.text import normalise
 
 Split = Literal["train", "validation", "test"]
 Language = Literal["python", "bash"]
+
+
+class Turn(Frozen):
+    """A message of a conversation."""
+
+    role: Literal["system", "user", "assistant"]
+    content: str
+    images: tuple[str, ...] | None = None
+    """Data URLs."""
 
 
 class Task(Frozen):
@@ -16,12 +26,15 @@ class Task(Frozen):
 
     id: str
     prompt: str
+    """The user's last turn."""
+    turns: tuple[Turn, ...] | None = added()
+    """The turns before it, which the host sends along with every call that an episode makes."""
     answer: str = ""
     reference: dict[str, JsonValue] = Field(default_factory=dict)
     """Hidden material beyond the answer, such as tests."""
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
     images: tuple[str, ...] | None = None
-    """Data URLs, which the host sends along with every call that an episode makes."""
+    """The data URLs that belong to the prompt, which are sent along likewise."""
     group: str | None = None
     """Related tasks share a group. It stays in one split and counts once in an interval."""
     stratum: str | None = None
@@ -33,9 +46,23 @@ class Task(Frozen):
     solution is graded on them, in place of a new episode."""
 
     @property
+    def text(self) -> str:
+        """The whole input as one text, for a reader that cannot take turns."""
+        if not self.turns:
+            return self.prompt
+        earlier = (f"{turn.role}: {turn.content}" for turn in self.turns)
+        return "\n\n".join([*earlier, f"user: {self.prompt}"])
+
+    @property
+    def all_images(self) -> list[str]:
+        earlier = (url for turn in self.turns or () for url in turn.images or ())
+        return [*earlier, *(self.images or ())]
+
+    @property
     def fingerprints(self) -> list[str]:
-        """Hashes that two tasks share if they have the same prompt or the same group."""
-        prompt = [digest(["prompt", normalise(self.prompt)])] if self.prompt else []
+        """Hashes that two tasks share if they have the same input or the same group."""
+        content = [normalise(self.text), *self.all_images]
+        prompt = [digest(["prompt", *content])] if any(content) else []
         return [*prompt, digest(["group", self.group])] if self.group else prompt
 
 
@@ -48,6 +75,10 @@ class GraderSpec(Frozen):
     rubric: str | None = None
     source_hash: str | None = None
     """Of the user's code, to notice that it changed."""
+    imports_hash: str | None = added()
+    """Of the modules that this code imports from the user's project."""
+    options: dict[str, JsonValue] | None = added()
+    """Whatever else the grader goes by, such as a JSON Schema."""
 
     @property
     def is_users(self) -> bool:

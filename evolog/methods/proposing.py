@@ -7,17 +7,16 @@ from importlib.resources import files
 from string import Template
 from typing import Any, TypeVar
 
-from evolog.agents.asking import Unusable
-from evolog.agents.candidates import FROZEN
-from evolog.agents.programs import MAX_PROGRAM_CHARACTERS
-from evolog.canonical import clip
-from evolog.engine.method import Brief, Desk, Trace
+from evolog.engine.method import Desk, RunInfo, Trace
 from evolog.events.candidates import Candidate
 from evolog.events.decisions import Rejection
 from evolog.models.chat import Request, conversation
 from evolog.projections.archive import Entry
+from evolog.runtime.calls import Unusable
+from evolog.runtime.candidates import FROZEN
+from evolog.runtime.programs import MAX_PROGRAM_CHARACTERS
 from evolog.sandbox.monty import MEMORY_LIMIT_MB, TIME_LIMIT_S
-from evolog.tasks.graders.answers import fenced_blocks
+from evolog.text import clip, fenced_blocks
 
 T = TypeVar("T")
 
@@ -108,48 +107,48 @@ async def refuse_unloadable(desk: Desk, candidate: Candidate) -> None:
 
 
 def refuse_duplicate(desk: Desk, candidate: Candidate) -> None:
-    if twin := desk.twin_of(candidate):
+    if twin := desk.entry_of(candidate):
         raise Duplicate(f"it is the same as {twin.id} ({twin.name}), which is already scored")
 
 
-def describe_tasks(brief: Brief, desk: Desk) -> str:
-    samples = desk.world.examples.first(2) or [(desk.scoreboard.tasks[0].prompt, "")]
+def describe_tasks(info: RunInfo, desk: Desk) -> str:
+    samples = desk.runtime.examples.first(2) or [(desk.scoreboard.tasks[0].prompt, "")]
     shown = [
-        f"<sample>\n{clip(prompt, 1500)}\n</sample>" + _reference(brief, answer)
+        f"<sample>\n{clip(prompt, 1500)}\n</sample>" + _reference(info, answer)
         for prompt, answer in samples
     ]
     # An agent that works in the task's environment hands in no answer.
-    told = "" if brief.agent and brief.grader.tools else brief.grader.answer_format
+    told = "" if info.agent and info.grader.tools else info.grader.answer_format
     layout = told and f"A solver is told: {clip(told, 3000)}"
-    return "\n\n".join(filter(None, [brief.suite.description, *shown, layout]))
+    return "\n\n".join(filter(None, [info.suite.description, *shown, layout]))
 
 
-def describe_host(brief: Brief, desk: Desk) -> str:
+def describe_host(info: RunInfo, desk: Desk) -> str:
     """The manual for writing programs, with only what this run offers."""
     offers = [
-        brief.agent
+        info.agent
         and "- `await agent(prompt, prompts)`: runs the user's own agent, which is the thing to "
         "improve, and returns its answer. `prompts` is the dict of its named prompts: wherever it "
         "would send one, the model gets your text instead. Its model calls count as yours, and it "
         "raises RuntimeError if it fails.",
-        desk.world.examples.first(1)
+        desk.runtime.examples.first(1)
         and "- `examples(count, near=None)`: solved (prompt, answer) pairs, fit for `history`. "
         "With `near=task.prompt`, the most similar ones.",
-        brief.settings.run_code
+        info.settings.run_code
         and '- `await run_code(source, stdin="")`: runs full Python without a network. Returns a '
         'dict of "stdout", "stderr" and "error" (None on success).',
-        brief.suite.problems
+        info.suite.problems
         and '- `await attempt(reply)`: grades a solution. Returns a dict of "score", "feedback" '
         'and "crashed".',
-        *(f'- `await call_tool("{name}", {{...}})`: {text}' for name, text in brief.tools.items()),
-        brief.tools
+        *(f'- `await call_tool("{name}", {{...}})`: {text}' for name, text in info.tools.items()),
+        info.tools
         and '- `(await run_agent("root"))["text"]`: an agent works on the task with those tools.',
     ]
     return render(
         __package__,
         "prompts/host.md",
         offers="\n".join(offer for offer in offers if isinstance(offer, str)),
-        calls=brief.settings.task_calls,
+        calls=info.settings.task_calls,
         seconds=TIME_LIMIT_S,
         megabytes=MEMORY_LIMIT_MB,
     )
@@ -170,10 +169,10 @@ def describe_standing(desk: Desk, entry: Entry) -> str:
     return text
 
 
-def describe_trace(brief: Brief, trace: Trace, room: int = 3000) -> str:
+def describe_trace(info: RunInfo, trace: Trace, room: int = 3000) -> str:
     lines = [
         f"<episode score={trace.episode.score:g}>",
-        f"Task: {clip(trace.task.prompt, room // 3)}" + _reference(brief, trace.task.answer),
+        f"Task: {clip(trace.task.prompt, room // 3)}" + _reference(info, trace.task.answer),
         trace.result and f"Result: {clip(trace.result, room // 3)}",
         trace.feedback and f"Feedback: {clip(trace.feedback, room // 3)}",
         "</episode>",
@@ -199,9 +198,9 @@ def within(room: int, parts: Iterable[str]) -> list[str]:
     return kept
 
 
-def _reference(brief: Brief, answer: str) -> str:
+def _reference(info: RunInfo, answer: str) -> str:
     # A reference solution to a coding task would only be copied.
-    return f"\nReference: {clip(answer, 300)}" if answer and not brief.grader.language else ""
+    return f"\nReference: {clip(answer, 300)}" if answer and not info.grader.language else ""
 
 
 @cache

@@ -15,7 +15,7 @@ import orjson
 from evolog.events.settings import ModelSettings
 from evolog.models.chat import SHORTEST_REAL_KEY, Fault, Reply, Request
 from evolog.models.dialect import as_asked, quirk_behind, request_body
-from evolog.models.responses import read_completion, read_error
+from evolog.models.replies import read_completion, read_error
 
 MAX_RESPONSE_BYTES = 8 * 2**20
 _ERROR_BYTES = 20_000

@@ -5,16 +5,12 @@ enforce a schema do not all do so.
 """
 
 import json
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from evolog.canonical import well_formed
 from evolog.models.chat import Request
 from evolog.tasks.graders.text import named_labels
-
-_OBJECT_START = re.compile(r'\{\s*"')
-_MOST_OBJECTS_TRIED = 200
+from evolog.text import json_objects
 
 
 def fields_schema(fields: Mapping[str, str]) -> dict[str, Any]:
@@ -59,17 +55,6 @@ def read_reply(request: Request, text: str) -> str | dict[str, str] | None:
                 return {name: _as_text(found[name]) for name in names}
         return None
     return text
-
-
-def json_objects(text: str) -> Iterator[dict[str, Any]]:
-    """The JSON objects in a text that may also hold prose, each before those inside it."""
-    decoder = json.JSONDecoder(strict=False)
-    for _, start in zip(range(_MOST_OBJECTS_TRIED), _OBJECT_START.finditer(text), strict=False):
-        try:
-            found = decoder.raw_decode(text, start.start())[0]
-            yield json.loads(well_formed(json.dumps(found, ensure_ascii=False)))
-        except (ValueError, RecursionError):
-            continue
 
 
 def _as_text(value: object) -> str:

@@ -15,7 +15,7 @@ from evolog.events.effects import Problem, Usage
 from evolog.events.settings import ModelSettings
 from evolog.models.chat import Fault, Reply, Request
 from evolog.models.dialect import as_asked, token_cap
-from evolog.models.responses import read_error, split_reasoning
+from evolog.models.replies import read_error, split_reasoning
 
 LOCAL_PREFIX = "local:"
 _MODEL_FILES = ["*.json", "*.safetensors", "*.jinja"]

@@ -9,7 +9,7 @@ from evolog.projections.archive import Archive
 from evolog.projections.bundle import bundle_of
 from evolog.projections.index import Convergence, Index
 from evolog.projections.setup import Setup
-from evolog.projections.summary import summarise
+from evolog.queries.summary import summarise
 from evolog.report.page.content import run_content
 from evolog.report.page.document import document
 from evolog.report.source import readable

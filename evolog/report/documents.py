@@ -11,14 +11,14 @@ from evolog.events.effects import EpisodeFinished, episode_key
 from evolog.log.reader import Log
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.calls import every_call
-from evolog.projections.copying import Copied, find_copies
-from evolog.projections.cost import Cost
-from evolog.projections.dossier import Dossier
 from evolog.projections.episodes import Episodes, Transcript
 from evolog.projections.oracle import TaskBests
-from evolog.projections.record import Manifest, Proposal, State
 from evolog.projections.setup import Setup
 from evolog.projections.stack import Stack
+from evolog.queries.copying import Copied, find_copies
+from evolog.queries.cost import Cost
+from evolog.queries.dossier import Dossier
+from evolog.queries.record import Manifest, Proposal, State
 from evolog.report.artifacts import write_file
 from evolog.report.source import readable
 from evolog.tasks.graders import make_grader

@@ -8,14 +8,14 @@ from evolog.events import EVENT_TYPES
 from evolog.events.base import Frozen
 from evolog.events.candidates import Bundle
 from evolog.projections.calls import Call
-from evolog.projections.cost import Cost
-from evolog.projections.dossier import Dossier
 from evolog.projections.episodes import Transcript
 from evolog.projections.index import Convergence, Index
 from evolog.projections.oracle import TaskBests
-from evolog.projections.record import Manifest, Proposal, State
 from evolog.projections.stack import Stack
-from evolog.projections.summary import Summary
+from evolog.queries.cost import Cost
+from evolog.queries.dossier import Dossier
+from evolog.queries.record import Manifest, Proposal, State
+from evolog.queries.summary import Summary
 from evolog.report.artifacts import write_file
 
 DOCUMENTS: dict[str, tuple[str, type[Frozen]]] = {

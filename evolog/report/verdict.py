@@ -1,6 +1,6 @@
 """What a run's result means, in the words that the terminal and the page share."""
 
-from evolog.projections.summary import Summary
+from evolog.queries.summary import Summary
 from evolog.report.figures import counted, score
 
 _VERDICTS = {

@@ -17,7 +17,6 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, ValidationError, field_validator
 
-from evolog.canonical import clip, well_formed
 from evolog.errors import Paused, describe
 from evolog.events.base import Frozen
 from evolog.events.settings import Sandbox
@@ -26,6 +25,7 @@ from evolog.sandbox.container_launcher import ContainerLauncher
 from evolog.sandbox.jail.wire import HEADER, Kind, frame
 from evolog.sandbox.launcher import Launcher, Stream, obstacle
 from evolog.sandbox.leases import Leases, reap
+from evolog.text import clip, well_formed
 
 Llm = Callable[[list[str], float, int], Awaitable[list[str]]]
 """Answers prompts, given a temperature and a cap on tokens. `ValueError` is the job's to see."""

@@ -1,7 +1,7 @@
 """A container that lasts, for a task that is solved by running commands in it.
 
 What runs inside is trusted with nothing of the host's. If it wrecks the container, that is
-`Wrecked` and its own fault; if the engine or the container goes away, that is `Paused`.
+`ContainerBroken` and its own fault; if the engine or the container goes away, that is `Paused`.
 """
 
 import asyncio
@@ -27,7 +27,7 @@ _KEEP_ALIVE = '"$@" & exec sleep infinity'
 _SHELL = 'echo $$; IFS= read -rd "" __script; exec </dev/null 2>&1; eval "$__script"'
 
 
-class Wrecked(Exception):
+class ContainerBroken(Exception):
     """What ran in a container left it unable to run anything else."""
 
 
@@ -78,7 +78,7 @@ class Container:
             return output
         if await self._responds(user):
             raise self._engine.fault("exec", output)
-        raise Wrecked("the container can no longer start bash")
+        raise ContainerBroken("the container can no longer start bash")
 
     async def copy_in(self, source: Path, target: str) -> None:
         """Copy a file to `target`, or what a folder holds into it."""
@@ -93,7 +93,7 @@ class Container:
             except Paused:
                 test = f"test -d {shlex.quote(folder)}"
                 if (await self.run(test, _PROBE_TIMEOUT_S, user="0")).exit_code:
-                    raise Wrecked(f"the container has lost {folder}") from None
+                    raise ContainerBroken(f"the container has lost {folder}") from None
                 raise
             packed.seek(0)
             return await asyncio.to_thread(_entries, tarfile.TarFile(fileobj=packed))
@@ -111,7 +111,7 @@ class Container:
         await self._engine.call(
             "run", "--rm", *options, "--entrypoint=bash", self.shape.image, "-c", ":"
         )
-        raise Wrecked("the container can no longer start")
+        raise ContainerBroken("the container can no longer start")
 
     async def _execute(
         self, script: str, timeout_s: float, user: str | None, variables: Mapping[str, str]
@@ -149,7 +149,7 @@ class Container:
         state = (await self._engine.inspect("container", self.name))["State"]
         if not state["Running"]:
             if state["OOMKilled"]:
-                raise Wrecked("the container ran out of memory")
+                raise ContainerBroken("the container ran out of memory")
             raise self._engine.fault("exec", "a task's container was stopped from outside")
 
 
@@ -196,5 +196,5 @@ def _entries(archive: tarfile.TarFile) -> dict[str, bytes | None]:
         if name := member.name.partition("/")[2]:
             entries[name] = file.read() if file else None
         elif not member.isdir():
-            raise Wrecked(f"the container's {member.name} is no longer a folder")
+            raise ContainerBroken(f"the container's {member.name} is no longer a folder")
     return entries

@@ -13,9 +13,9 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import IO, Any
 
-from evolog.canonical import clip
 from evolog.errors import BadInput, Paused
 from evolog.home import home
+from evolog.text import clip
 
 _CORES_FIELD = {"podman": "{{.Host.CPUs}}", "docker": "{{.NCPU}}"}
 _TIMEOUT_S = 300

@@ -18,8 +18,8 @@ from typing import Any, Self
 
 import pydantic_monty as monty
 
-from evolog.canonical import clip
-from evolog.errors import Paused
+from evolog.errors import Catchable, Paused, ProgramFailed
+from evolog.text import clip
 
 TIME_LIMIT_S = 2
 MEMORY_LIMIT_MB = 64
@@ -35,14 +35,6 @@ _LIMITS: monty.ResourceLimits = {
     "max_suspensions": 10 * HOST_CALL_LIMIT,
 }
 _CLOCK = datetime(2025, 1, 1, tzinfo=UTC)
-
-
-class ProgramFailed(Exception):
-    """The program is at fault, and cannot catch this."""
-
-
-class Catchable(Exception):
-    """Raised by the host for the program to handle, where it appears as a `RuntimeError`."""
 
 
 @dataclass(slots=True)

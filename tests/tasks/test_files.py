@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from evolog.canonical import canonical_json
 from evolog.errors import BadInput
 from evolog.events.tasks import Task
-from evolog.tasks.files import Columns, read_records, suggest_grader, to_tasks
+from evolog.tasks.files import Columns, read_records, to_tasks
+from evolog.tasks.graders.suggest import suggest_grader
 from tests.support.runs import cli
 
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from evolog.errors import Paused
 from evolog.events.tasks import GraderSpec, Task
 from evolog.tasks.graders import builtin_grader, maths
-from evolog.tasks.graders.answers import fenced_blocks, last_boxed
+from evolog.tasks.graders.answers import last_boxed
+from evolog.text import fenced_blocks
 
 LABELS = ("card_arrival", "card", "refund", "да", "诈骗", "合同诈骗", "盗窃")
 TEXT_GRADERS = ["exact", "number", "choice", "labels", "labels-f1", "f1", "drop", "lawbench"]

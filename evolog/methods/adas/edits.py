@@ -7,13 +7,14 @@ take turns, and only values that lead to a new candidate are on offer.
 from contextlib import suppress
 from typing import Any
 
-from evolog.agents import blocks
-from evolog.canonical import canonical_json, clip
-from evolog.engine.method import Brief, Desk, Proposal
+from evolog.canonical import canonical_json
+from evolog.engine.method import Desk, Proposal, RunInfo
 from evolog.events.candidates import Candidate, Design
 from evolog.methods.adas.designs import from_blocks
 from evolog.methods.proposing import Duplicate, Invalid, consult, render
-from evolog.models.formats import json_objects, object_schema
+from evolog.models.formats import object_schema
+from evolog.runtime import blocks
+from evolog.text import clip, json_objects
 
 _FIELDS: dict[str, tuple[str, list[Any]]] = {
     "examples": ("how many solved examples should it see first?", [2, 3, 4, 6]),
@@ -29,7 +30,7 @@ _FIELDS: dict[str, tuple[str, list[Any]]] = {
 _SHARED = set(blocks.Solver.model_fields)
 
 
-async def propose_edit(desk: Desk, brief: Brief) -> Proposal:
+async def propose_edit(desk: Desk, info: RunInfo) -> Proposal:
     editable = [
         e for e in desk.measured if e.candidate.blocks and "children" not in e.candidate.blocks
     ]
@@ -39,8 +40,8 @@ async def propose_edit(desk: Desk, brief: Brief) -> Proposal:
 
     def edited(field: str, value: object) -> Candidate:
         kept = {k: v for k, v in current.items() if field != "block" or k in _SHARED}
-        candidate = from_blocks({**kept, field: value}, brief)
-        if desk.twin_of(candidate):
+        candidate = from_blocks({**kept, field: value}, info)
+        if desk.entry_of(candidate):
             raise Duplicate("that design has been tried")
         return candidate
 
@@ -52,7 +53,7 @@ async def propose_edit(desk: Desk, brief: Brief) -> Proposal:
                 fresh.append(value)
         return fresh
 
-    names = [name for name in _FIELDS if name != "examples" or desk.world.examples.first(1)]
+    names = [name for name in _FIELDS if name != "examples" or desk.runtime.examples.first(1)]
     turn = (desk.number - 1) % len(names)
     field = next(f for f in names[turn:] + names[:turn] if f == "instruction" or offers(f))
     values = offers(field)

@@ -6,8 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from evolog.canonical import clip
-from evolog.engine.method import Brief, Desk, Method, Proposal
+from evolog.engine.method import Desk, Method, Proposal, RunInfo
 from evolog.events.base import Frozen
 from evolog.events.candidates import Design
 from evolog.methods import proposing
@@ -19,6 +18,7 @@ from evolog.methods.proposing import Invalid, consult, render
 from evolog.methods.tool_user import needs_tools, single_agent
 from evolog.models.local import LOCAL_PREFIX
 from evolog.projections.archive import Entry
+from evolog.text import clip
 
 _ROUNDS = (None, "prompts/critique.md", "prompts/check.md")
 # Workers see the same archive, so each is pointed another way.
@@ -45,20 +45,20 @@ class Adas(Method):
     published = MappingProxyType({"candidates": 12})
     proposer_calls = (3, 9)
 
-    def __init__(self, brief: Brief) -> None:
-        super().__init__(brief)
-        self._options = AdasOptions.model_validate(brief.settings.method_options)
-        embedded = brief.settings.model_for("proposer").name.startswith(LOCAL_PREFIX)
+    def __init__(self, info: RunInfo) -> None:
+        super().__init__(info)
+        self._options = AdasOptions.model_validate(info.settings.method_options)
+        embedded = info.settings.model_for("proposer").name.startswith(LOCAL_PREFIX)
         mode = self._options.proposals
         self._edits = mode == "edits" or (mode == "auto" and embedded)
 
     def seeds(self) -> list[Design]:
-        with_tools = [single_agent(self.brief)] if self.brief.tools else []
-        return with_tools if needs_tools(self.brief) else [*seven_seeds(self.brief), *with_tools]
+        with_tools = [single_agent(self.info)] if self.info.tools else []
+        return with_tools if needs_tools(self.info) else [*seven_seeds(self.info), *with_tools]
 
     async def propose(self, desk: Desk) -> Proposal:
         if self._edits:
-            return await propose_edit(desk, self.brief)
+            return await propose_edit(desk, self.info)
         entries = dgm.draw(desk) if self._options.select == "dgm" else _best_and_newest_first(desk)
         parent, shown = entries[0], list[Entry]()
 
@@ -75,15 +75,15 @@ class Adas(Method):
             return render(
                 __package__,
                 "prompts/design.md",
-                tasks=proposing.describe_tasks(self.brief, desk),
-                host=proposing.describe_host(self.brief, desk),
+                tasks=proposing.describe_tasks(self.info, desk),
+                host=proposing.describe_host(self.info, desk),
                 angle=_ANGLES[desk.slot % len(_ANGLES)],
                 revision=revision,
                 **evidence(room),
             )
 
         async def read(reply: str) -> Design:
-            design = read_design(reply, self.brief, f"Design {desk.number}", parent.candidate)
+            design = read_design(reply, self.info, f"Design {desk.number}", parent.candidate)
             await proposing.refuse_unloadable(desk, design.candidate)
             proposing.refuse_duplicate(desk, design.candidate)
             return design
@@ -109,7 +109,7 @@ class Adas(Method):
 
     def _misses(self, desk: Desk, entry: Entry, room: int) -> str:
         traces = proposing.sample_misses(desk, entry, 3)
-        texts = proposing.within(room, (proposing.describe_trace(self.brief, t) for t in traces))
+        texts = proposing.within(room, (proposing.describe_trace(self.info, t) for t in traces))
         return "\n\n".join([f"## Where {entry.name} falls short", *texts]) if texts else ""
 
 

@@ -2,21 +2,21 @@
 
 from typing import Any
 
-from evolog.agents import blocks
-from evolog.agents.compiler import compile_blocks
-from evolog.engine.method import Brief
+from evolog.engine.method import RunInfo
 from evolog.events.candidates import Design
 from evolog.models.local import LOCAL_PREFIX
+from evolog.runtime import blocks
+from evolog.runtime.compiler import compile_blocks
 
 _GENERAL_ROLES = ("Domain Expert", "Careful Reviewer", "Practical Generalist")
 _ARITHMETIC = ("number", "math", "aflow-gsm8k", "aflow-math")
 
 
-def seven_seeds(brief: Brief) -> list[Design]:
-    spec = brief.suite.grader
+def seven_seeds(info: RunInfo) -> list[Design]:
+    spec = info.suite.grader
     roles = list(blocks.ROLES if spec.name in _ARITHMETIC else _GENERAL_ROLES)
     # An embedded model is too small to reason its way to a label in the layout asked for.
-    constrained = spec.labels and brief.settings.model.startswith(LOCAL_PREFIX)
+    constrained = spec.labels and info.settings.model.startswith(LOCAL_PREFIX)
     style: dict[str, Any] = {"answer": "label"} if constrained else {}
     cot, step_back, reflexion = (
         blocks.Cot(**style),
@@ -44,9 +44,9 @@ def seven_seeds(brief: Brief) -> list[Design]:
             blocks.RoleAssignment(roles=roles[:2], **style),
         ),
     ]
-    bare = brief.grader.bare_answers
+    bare = info.grader.bare_answers
     return [
         Design(name=name, rationale=why, candidate=compile_blocks(block, answer_only=bare))
         for name, why, block in seeds
-        if blocks.cost(block) <= brief.settings.task_calls
+        if blocks.cost(block) <= info.settings.task_calls
     ]

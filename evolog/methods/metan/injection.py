@@ -3,14 +3,13 @@
 import re
 from dataclasses import dataclass, field
 
-from evolog.agents.layers import Library, live_layers
-from evolog.agents.programs import functions_in, parse
-from evolog.canonical import clip
 from evolog.engine.method import Desk
+from evolog.errors import ProgramFailed
 from evolog.events.candidates import Candidate, Layer
+from evolog.runtime.layers import Library, live_layers
+from evolog.runtime.programs import functions_in, parse
 from evolog.sandbox.confined import Job
-from evolog.sandbox.monty import ProgramFailed
-from evolog.tasks.graders.answers import fenced_blocks
+from evolog.text import clip, fenced_blocks
 
 _MAX_SOURCE_CHARACTERS = 30_000
 _MAX_FUNCTIONS = 20

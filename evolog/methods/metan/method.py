@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from types import MappingProxyType
 
-from evolog.engine.method import Brief, Desk, Method, Proposal
+from evolog.engine.method import Desk, Method, Proposal, RunInfo
 from evolog.errors import BadInput
 from evolog.events.candidates import Candidate, Design
 from evolog.events.decisions import Probe
@@ -26,18 +26,18 @@ class MetaN(Method):
     defaults = MappingProxyType({"candidates": 32, "workers": 1, "task_calls": 50})
     published = MappingProxyType({"candidates": 20})
 
-    def __init__(self, brief: Brief) -> None:
-        super().__init__(brief)
-        self._options = options = MetaNOptions.model_validate(brief.settings.method_options)
+    def __init__(self, info: RunInfo) -> None:
+        super().__init__(info)
+        self._options = options = MetaNOptions.model_validate(info.settings.method_options)
         for name in ("consolidate", "regression_guard", "max_retries"):
-            if getattr(options, name) and not brief.suite.problems:
+            if getattr(options, name) and not info.suite.problems:
                 raise BadInput(
                     f"--{name.replace('_', '-')} applies only to problems that are solved one by "
-                    f"one, and the tasks of {brief.suite.name} are not. Leave it out."
+                    f"one, and the tasks of {info.suite.name} are not. Leave it out."
                 )
 
     def seeds(self) -> list[Design]:
-        return [base_solver(self.brief, self._options)]
+        return [base_solver(self.info, self._options)]
 
     def generation_size(self) -> int:
         return self._parents() * self._options.beam_candidates
@@ -47,7 +47,7 @@ class MetaN(Method):
         return None if open_ended else "max_depth"
 
     def converged(self, archive: Archive, span: float) -> bool:
-        generations = math.ceil(self.brief.settings.candidates / self.generation_size())
+        generations = math.ceil(self.info.settings.candidates / self.generation_size())
         tolerance = self._options.epsilon * orchestrator.score_range(archive, span)
         usual = orchestrator.effective_patience(self._options.patience, generations)
         return orchestrator.stale_generations(archive, tolerance) >= patience(archive, usual, span)
@@ -66,13 +66,13 @@ class MetaN(Method):
             focus = orchestrator.choose_focus(desk, options, self.generation_size())
 
         async def read(reply: str) -> Injection:
-            python = options.code_library and self.brief.settings.run_code
-            bash = python and self.brief.grader.language == "bash"
+            python = options.code_library and self.info.settings.run_code
+            bash = python and self.info.grader.language == "bash"
             injection = read_injection(reply, parent.candidate, python=python, bash=bash)
             await drop_broken_functions(desk, injection, parent.candidate)
             return injection
 
-        prompt = Omega(self.brief, options, desk, parent, focus).prompt
+        prompt = Omega(self.info, options, desk, parent, focus).prompt
         temperature = orchestrator.temperature(options, desk.generation, child)
         try:
             injection = await consult(
@@ -92,11 +92,11 @@ class MetaN(Method):
         return proposal
 
     def _parents(self) -> int:
-        return self._options.beam_width or self.brief.settings.workers
+        return self._options.beam_width or self.info.settings.workers
 
     async def _clears_gate(self, desk: Desk, parent: Entry, child: Candidate) -> bool:
         """Racing's first block does this job, so only the published protocol has a gate."""
-        if not self.brief.settings.exhaustive or desk.twin_of(child):
+        if not self.info.settings.exhaustive or desk.entry_of(child):
             return True
         tasks, before = desk.scoreboard.tasks, desk.task_means(parent)
         size = orchestrator.gate_size(self._options.gate_tasks, depth_of(parent) + 1, len(tasks))

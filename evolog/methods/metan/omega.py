@@ -9,15 +9,15 @@ from functools import cached_property
 from statistics import fmean, median
 from typing import TypeVar
 
-from evolog.agents.layers import LIBRARY_END, Library
-from evolog.canonical import clip
-from evolog.engine.method import Brief, Desk, Trace
+from evolog.engine.method import Desk, RunInfo, Trace
 from evolog.events.decisions import ProposalRejected
 from evolog.events.tasks import Task
 from evolog.methods import proposing
 from evolog.methods.metan.options import MetaNOptions
 from evolog.methods.metan.orchestrator import depth_of
 from evolog.projections.archive import Entry
+from evolog.runtime.layers import LIBRARY_END, Library
+from evolog.text import clip
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ def budgets(room: int) -> tuple[int, int]:
 
 @dataclass
 class Omega:
-    brief: Brief
+    info: RunInfo
     options: MetaNOptions
     desk: Desk
     parent: Entry
@@ -77,11 +77,11 @@ class Omega:
 
     def prompt(self, room: int) -> str:
         trace_room, code_room = budgets(room)
-        libraries = [_PYTHON_LIBRARY, _BASH_LIBRARY][: 1 + (self.brief.grader.language == "bash")]
+        libraries = [_PYTHON_LIBRARY, _BASH_LIBRARY][: 1 + (self.info.grader.language == "bash")]
         return proposing.render(
             __package__,
             "prompts/omega.md",
-            tasks=proposing.describe_tasks(self.brief, self.desk),
+            tasks=proposing.describe_tasks(self.info, self.desk),
             libraries="\n".join(libraries) if self.options.code_library else "",
             stack=self._stack(code_room),
             results=clip("\n".join(self._results()), trace_room // 4),
@@ -118,7 +118,7 @@ class Omega:
         layers = self.parent.candidate.layers
         used = sum((Counter(list(t.episode.abilities or ())) for t in self._traces), Counter[str]())
         errors = {s["depth"]: s["error"] for t in self._traces for s in t.steps if "error" in s}
-        in_force = Library.of(layers, self.brief.grader.language)
+        in_force = Library.of(layers, self.info.grader.language)
         shown = []
         for depth, layer in reversed(list(enumerate(layers, 2))):
             lines = [
@@ -221,8 +221,8 @@ class Omega:
 
     def _show(self, trace: Trace) -> str:
         script = trace.result.rpartition(f"{LIBRARY_END}\n")[2]
-        room = 9000 if self.brief.suite.problems else 3000
-        return proposing.describe_trace(self.brief, trace._replace(result=script), room)
+        room = 9000 if self.info.suite.problems else 3000
+        return proposing.describe_trace(self.info, trace._replace(result=script), room)
 
     def _request(self) -> str:
         if not self.parent.candidate.layers:

@@ -5,16 +5,14 @@ from typing import Annotated
 
 from pydantic import Field, ValidationError
 
-from evolog.agents.organisation import CREATE_TOOL, Name
-from evolog.agents.programs import functions_in, parse
-from evolog.agents.tools import dependencies
-from evolog.errors import describe
+from evolog.errors import ProgramFailed, describe
 from evolog.events.base import Frozen
 from evolog.events.candidates import Candidate, Design, Profile, ToolDefinition
 from evolog.methods.proposing import Invalid, program_in, prose_in, refuse_frozen
-from evolog.models.formats import json_objects
-from evolog.sandbox.monty import ProgramFailed
-from evolog.tasks.graders.answers import fenced_blocks
+from evolog.runtime.organisation import CREATE_TOOL, Name
+from evolog.runtime.programs import functions_in, parse
+from evolog.runtime.tools import dependencies
+from evolog.text import fenced_blocks, json_objects
 
 
 class _Change(Frozen):

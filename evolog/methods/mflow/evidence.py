@@ -2,11 +2,12 @@
 
 from collections import Counter
 
-from evolog.canonical import canonical_json, clip
-from evolog.engine.method import Brief, Desk
+from evolog.canonical import canonical_json
+from evolog.engine.method import Desk, RunInfo
 from evolog.events.decisions import ProposalRejected
 from evolog.methods import proposing
 from evolog.projections.archive import Entry
+from evolog.text import clip
 
 _SUMMARISED_EPISODES = 50
 _EXAMPLES = 6
@@ -31,9 +32,9 @@ def experience(desk: Desk, parent: Entry) -> list[str]:
     return lines
 
 
-def failures(desk: Desk, brief: Brief, parent: Entry) -> list[str]:
+def failures(desk: Desk, info: RunInfo, parent: Entry) -> list[str]:
     return [
-        proposing.describe_trace(brief, trace)
+        proposing.describe_trace(info, trace)
         + (
             f"\nIts steps: {clip(canonical_json(trace.steps).decode(), 1200)}"
             if trace.steps

@@ -3,7 +3,6 @@
 from functools import partial
 from types import MappingProxyType
 
-from evolog.agents.tools import BUILT_IN
 from evolog.canonical import canonical_json
 from evolog.engine.method import Desk, Method, Proposal
 from evolog.events.candidates import Design
@@ -15,6 +14,7 @@ from evolog.methods.mflow.root import root_design
 from evolog.methods.patience import patience
 from evolog.methods.proposing import Duplicate, Invalid, consult, render
 from evolog.projections.archive import Archive, Entry
+from evolog.runtime.tools import BUILT_IN
 
 _REPAIRS = 2
 _PARENT_DRAWS = 3
@@ -28,7 +28,7 @@ class MFlow(Method):
     proposer_calls = (1, (1 + _REPAIRS) * _PARENT_DRAWS)
 
     def seeds(self) -> list[Design]:
-        return [root_design(self.brief)]
+        return [root_design(self.info)]
 
     def converged(self, archive: Archive, span: float) -> bool:
         # A round that only crashed says nothing about whether a better one could be found.
@@ -36,7 +36,7 @@ class MFlow(Method):
         starts = [entry.estimate for entry in rounds if entry.is_start]
         children = [entry.estimate for entry in rounds if not entry.is_start]
         # A raced round's score is an estimate, which is never exactly another's.
-        tolerance = span * (1e-9 if self.brief.settings.exhaustive else _RACED_TOLERANCE)
+        tolerance = span * (1e-9 if self.info.settings.exhaustive else _RACED_TOLERANCE)
         stable = stable_rounds([*sorted(starts)[-1:], *children], tolerance)
         return stable >= patience(archive, _PATIENCE, span)
 
@@ -70,24 +70,24 @@ class MFlow(Method):
         return design
 
     def _tools(self) -> dict[str, str]:
-        tools = {**BUILT_IN, **self.brief.tools}
+        tools = {**BUILT_IN, **self.info.tools}
         return {
-            n: text for n, text in tools.items() if n != "python" or self.brief.settings.run_code
+            n: text for n, text in tools.items() if n != "python" or self.info.settings.run_code
         }
 
     def _prompt(self, desk: Desk, parent: Entry, repeated: str, room: int) -> str:
         def section(lines: list[str]) -> str:
             return "\n".join(proposing.within(room // 4, filter(None, lines))) or "(none)"
 
-        rules, candidate = desk.world.rules, parent.candidate
+        rules, candidate = desk.runtime.rules, parent.candidate
         parts = candidate.model_dump(
             include={"prompts", "profiles", "tools"}, exclude_defaults=True
         )
         return render(
             __package__,
             "prompts/optimize.md",
-            tasks=proposing.describe_tasks(self.brief, desk),
-            host=proposing.describe_host(self.brief, desk),
+            tasks=proposing.describe_tasks(self.info, desk),
+            host=proposing.describe_host(self.info, desk),
             tools="\n".join(f"- {name}{text}" for name, text in self._tools().items()),
             members=rules.members,
             depth=rules.depth,
@@ -98,6 +98,6 @@ class MFlow(Method):
             program=candidate.program.strip(),
             parts=canonical_json(parts).decode(),
             execution=section(evidence.execution(desk, parent)),
-            failures=section(evidence.failures(desk, self.brief, parent)),
+            failures=section(evidence.failures(desk, self.info, parent)),
             experience=section([repeated, *evidence.experience(desk, parent)]),
         )

@@ -1,9 +1,9 @@
 """The root of the search: one agent, with templates and prompts for its descendants to use."""
 
-from evolog.agents.organisation import CREATE_TOOL, ROOT
-from evolog.engine.method import Brief
+from evolog.engine.method import RunInfo
 from evolog.events.candidates import Design, Profile
 from evolog.methods.tool_user import single_agent
+from evolog.runtime.organisation import CREATE_TOOL, ROOT
 
 _PROMPTS = {
     "agent": "You are one member of a team. Do your own part, and say what you are unsure of.",
@@ -14,9 +14,9 @@ _PROMPTS = {
 }
 
 
-def root_design(brief: Brief) -> Design:
-    code = ("python",) if brief.settings.run_code else ()
-    design = single_agent(brief, ("arithmetic", *code, CREATE_TOOL))
+def root_design(info: RunInfo) -> Design:
+    code = ("python",) if info.settings.run_code else ()
+    design = single_agent(info, ("arithmetic", *code, CREATE_TOOL))
     solver = design.candidate.profiles[ROOT]
     profiles = {
         ROOT: solver,

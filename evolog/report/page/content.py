@@ -8,22 +8,23 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from evolog.canonical import canonical_json, clip
+from evolog.canonical import canonical_json
 from evolog.events.effects import EpisodeFinished
 from evolog.log.reader import Log
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.calls import calls_of
-from evolog.projections.copying import find_copies
 from evolog.projections.episodes import Episodes, Transcript, worst_first
-from evolog.projections.fate import rule
 from evolog.projections.parts import parts_of, source_diff
 from evolog.projections.setup import Setup
 from evolog.projections.stack import Stack
-from evolog.projections.status import known_usd, pause_message, spend_of
-from evolog.projections.summary import summarise
 from evolog.projections.tree import Tree, ancestry
+from evolog.queries.copying import find_copies
+from evolog.queries.fate import rule
+from evolog.queries.status import known_usd, pause_message, spend_of
+from evolog.queries.summary import summarise
 from evolog.report.page.history import History, Json
 from evolog.report.verdict import caveats, ending, verdict
+from evolog.text import clip
 
 _TREE_ROWS = 2000
 _GRID_COLUMNS = 200  # Of each split.

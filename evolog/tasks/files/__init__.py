@@ -7,6 +7,5 @@ malformed or past a limit raises `BadInput`, naming the row and the next step.
 from evolog.tasks.files.columns import Columns
 from evolog.tasks.files.convert import to_tasks
 from evolog.tasks.files.records import Records, Source, read_records
-from evolog.tasks.files.suggest import suggest_grader
 
-__all__ = ["Columns", "Records", "Source", "read_records", "suggest_grader", "to_tasks"]
+__all__ = ["Columns", "Records", "Source", "read_records", "to_tasks"]

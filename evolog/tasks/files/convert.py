@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from evolog.canonical import digest, normalise
+from evolog.canonical import digest
 from evolog.errors import BadInput
 from evolog.events.tasks import Task
 from evolog.tasks.files.chats import flattened
@@ -21,8 +21,9 @@ from evolog.tasks.files.columns import (
 )
 from evolog.tasks.files.layout import Draft, Layout
 from evolog.tasks.files.records import Records, blaming
-from evolog.tasks.files.suggest import QUANTITY, are_labels, are_mathematics, names_an_option
+from evolog.tasks.graders.suggest import QUANTITY, are_labels, are_mathematics, names_an_option
 from evolog.tasks.graders.text import lone_letter
+from evolog.text import normalise
 
 logger = logging.getLogger("evolog")
 

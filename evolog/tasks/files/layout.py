@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from evolog.canonical import digest, well_formed
+from evolog.canonical import digest
 from evolog.errors import BadInput
 from evolog.events.tasks import Task
 from evolog.tasks.files.choices import lettered, options_in
@@ -22,6 +22,7 @@ from evolog.tasks.files.json_rows import nested
 from evolog.tasks.files.records import Records
 from evolog.tasks.files.spans import alternatives
 from evolog.tasks.files.values import as_json, as_text, is_blank
+from evolog.text import well_formed
 
 
 @dataclass(slots=True)

@@ -12,11 +12,11 @@ from pkgutil import resolve_name
 import orjson
 from pydantic import JsonValue
 
-from evolog.canonical import well_formed
 from evolog.errors import BadInput
 from evolog.tasks.files.columns import Columns
 from evolog.tasks.files.limits import MAX_BYTES, MAX_ROWS, check_bytes, check_limit, check_values
 from evolog.tasks.files.values import Row, is_blank, plain
+from evolog.text import well_formed
 
 Source = str | os.PathLike[str] | Iterable[Mapping[str, object]]
 

@@ -12,8 +12,9 @@ from uuid import UUID
 
 from pydantic import JsonValue
 
-from evolog.canonical import canonical_json, well_formed
+from evolog.canonical import canonical_json
 from evolog.tasks.files.limits import MAX_CELL_CHARACTERS, MAX_DEPTH
+from evolog.text import well_formed
 
 Row = tuple[int, dict[str, JsonValue]]
 """A row's number as an editor shows it, and its cells by column."""

@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 
-from evolog.canonical import well_formed
+from evolog.text import fenced_blocks, well_formed
 
 # Thai, Lao, Burmese, Khmer, Chinese and Japanese put no spaces between words.
 UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff"
@@ -35,7 +35,6 @@ _TAGGED = re.compile(
     r"<answer>((?:[^<]++|<(?!/?answer>))++)</answer>(?=[^\w\n]*+$)", re.IGNORECASE | re.MULTILINE
 )
 _BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox) ?\{)|\\[\\{}]|[{}]")
-_FENCE = re.compile(r"[ \t]*+(`{3,}+)[ \t]*+([^`\s]*+)[^`]*+")
 _OPENING = re.compile(r"(?:```\w*|\$\$|\\\[|\*\*)?")
 
 
@@ -99,22 +98,6 @@ def boxes(text: str) -> list[slice]:
         elif brace[0] == "}" and opened and (opening := opened.pop())["box"]:
             found.append(slice(opening.end(), brace.start()))
     return found
-
-
-def fenced_blocks(reply: str) -> list[tuple[str, str]]:
-    """Each closed fenced block of a Markdown text, as its info string and its content."""
-    blocks: list[tuple[str, str]] = []
-    opening: re.Match[str] | None = None
-    lines: list[str] = []
-    for line in reply.replace("\r\n", "\n").split("\n"):
-        if opening is None:
-            opening, lines = _FENCE.fullmatch(line), []
-        elif line.strip().startswith(opening[1]) and not line.strip().strip("`"):
-            blocks.append((opening[2], "\n".join(lines)))
-            opening = None
-        else:
-            lines.append(line.removeprefix(opening[0][: opening.start(1)]))
-    return blocks
 
 
 def _answer_field(reply: str) -> str:

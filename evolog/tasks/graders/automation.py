@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 from pydantic import JsonValue, PositiveInt
 
-from evolog.canonical import clip
 from evolog.events.tasks import Task
 from evolog.sandbox.confined import Confinement
 from evolog.tasks.graders.base import Grade
 from evolog.tasks.graders.environment import EnvironmentGrader
 from evolog.tasks.graders.simulation import SimulatedEnvironment, Simulation, simulate
+from evolog.text import clip
 
 Payload = str | dict[str, JsonValue] | list[JsonValue] | None
 

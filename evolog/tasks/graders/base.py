@@ -1,8 +1,8 @@
 """What a grader is, and what the engine lends it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Annotated, ClassVar, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol
 
 from pydantic import AfterValidator
 
@@ -22,6 +22,10 @@ class Grade(Frozen):
     score: Annotated[float, AfterValidator(lambda score: min(max(score, -_LARGEST), _LARGEST))]
     feedback: str = ""
     """Reaches the proposer for validation tasks."""
+    parts: dict[str, float] | None = None
+    """Named scores behind the score, such as one for each field."""
+    label: str | None = None
+    """Where each task has one label, the label that the answer gave, if it gave one."""
     crashed: bool = False
     """The answer is code that gave no result, so it ranks below every answer that did."""
 
@@ -64,6 +68,9 @@ class Grader(ABC):
     needs: ClassVar[tuple[str, ...]] = ()
     """What a suite's loader puts in each reference, for a grader that reads no `task.answer`."""
 
+    schema: dict[str, Any] | None = None
+    """A JSON Schema that replies should be held to. Programs read it as `task.schema`."""
+
     def __init__(self, spec: GraderSpec) -> None:
         self.spec = spec
 
@@ -73,6 +80,16 @@ class Grader(ABC):
             raise ValueError(f"the reference lacks {', '.join(missing)}")
         if not (self.needs or task.answer.strip()):
             raise ValueError("the answer is empty")
+
+    async def preflight(self, tasks: Sequence[Task], services: Services) -> None:  # noqa: B027
+        """Check that grading works, before the solver's first call. Raise `Paused` if it does not.
+
+        `tasks` are those outside the test, or in an evaluation, all of them.
+        """
+
+    def label_of(self, task: Task) -> str | None:
+        """Where each task has one label, this task's, spelled as in `Grade.label`."""
+        return None
 
     def extract(self, result: str) -> str | None:
         """The answer that a result gives, if any. Votes count these, and `infer` prints one."""

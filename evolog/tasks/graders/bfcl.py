@@ -8,11 +8,11 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from evolog.canonical import clip
 from evolog.errors import BadInput
 from evolog.events.tasks import Task
 from evolog.tasks.graders.base import Grade, Grader, Services
 from evolog.tasks.graders.calls import Call, read_calls, write_calls
+from evolog.text import clip
 
 _MODEL = "evolog"
 

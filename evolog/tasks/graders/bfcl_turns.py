@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 
 from pydantic import JsonValue
 
-from evolog.canonical import clip
 from evolog.events.tasks import Task
 from evolog.sandbox.confined import Confinement
 from evolog.tasks.graders.base import Grade
@@ -19,6 +18,7 @@ from evolog.tasks.graders.bfcl import package_folder
 from evolog.tasks.graders.calls import Call
 from evolog.tasks.graders.environment import EnvironmentGrader
 from evolog.tasks.graders.simulation import SimulatedEnvironment, Simulation, simulate
+from evolog.text import clip
 
 _MOST_STEPS = 20
 

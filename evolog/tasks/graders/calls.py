@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter
 
-from evolog.tasks.graders.answers import after_marker, fenced_blocks
+from evolog.tasks.graders.answers import after_marker
+from evolog.text import fenced_blocks
 
 _LONGEST_TEXT = 50_000
 

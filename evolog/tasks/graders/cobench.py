@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 
-from evolog.canonical import clip
 from evolog.concurrency import together
 from evolog.errors import Paused
 from evolog.events.tasks import Task
@@ -17,6 +16,7 @@ from evolog.tasks.graders.attachments import unpacked
 from evolog.tasks.graders.base import Grade, Services
 from evolog.tasks.graders.code import CodeGrader, feedback, harness_job
 from evolog.tasks.graders.problems import ROOMY
+from evolog.text import clip
 
 
 class _Outcome(NamedTuple):

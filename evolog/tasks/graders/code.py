@@ -9,13 +9,12 @@ from typing import Any, ClassVar
 
 from pydantic import JsonValue, ValidationError
 
-from evolog.canonical import clip
 from evolog.errors import Paused
 from evolog.events.base import Frozen
 from evolog.events.tasks import Language
 from evolog.sandbox.confined import Execution, Job
-from evolog.tasks.graders.answers import fenced_blocks
 from evolog.tasks.graders.base import Grade, Grader
+from evolog.text import clip, fenced_blocks
 
 _FENCE_NAMES = {"python": ("python", "python3", "py"), "bash": ("bash", "sh", "shell")}
 _GLUED_FENCE = re.compile(r"(?<=[^\s`]) ?(?=```\w*+[ \r]*+$)", re.MULTILINE)

@@ -19,18 +19,19 @@ from typing import ClassVar, Self
 
 from pydantic import JsonValue, ValidationError, model_validator
 
-from evolog.canonical import clip, digest
+from evolog.canonical import digest
 from evolog.errors import Paused, describe
 from evolog.events.base import Frozen
 from evolog.events.tasks import Language, Task
 from evolog.sandbox.confined import Confinement
-from evolog.sandbox.containers import Container, Output, Shape, Wrecked, start
+from evolog.sandbox.containers import Container, ContainerBroken, Output, Shape, start
 from evolog.sandbox.engines import Engine
 from evolog.sandbox.leases import Leases
 from evolog.tasks.graders.attachments import content
 from evolog.tasks.graders.base import Grade
 from evolog.tasks.graders.code import CodeGrader
 from evolog.tasks.graders.environment import Environment, EnvironmentGrader
+from evolog.text import clip
 
 _TESTS, _REWARDS = "/tests", "/logs/verifier"
 _LOOPBACK = re.compile(rb"\b(?:localhost|127\.0\.0\.1)\b")
@@ -147,7 +148,7 @@ class HarborEnvironment(Environment):
             raise ValueError("the task's time is used up")
         try:
             return _show(await self._act(await self.container(), command, timeout_s), 20_000)
-        except Wrecked as error:
+        except ContainerBroken as error:
             raise ValueError(str(error)) from None
 
     async def grade(self, result: str) -> Grade:
@@ -166,7 +167,7 @@ class HarborEnvironment(Environment):
             reward = _reward(await container.read_folder(_REWARDS)) if finished else None
             if reward is None:  # This pauses if the container was stopped under the verifier.
                 await container.run(":", _CHORE_TIMEOUT_S)
-        except Wrecked as error:
+        except ContainerBroken as error:
             remarks.insert(0, f"The solution failed: {error}.")
             return Grade(score=0, crashed=True, feedback="\n".join(remarks))
         if reward is None:
@@ -190,7 +191,7 @@ class HarborEnvironment(Environment):
         # The engine is asked, because the solution may have replaced the programs just used.
         for folder in (_TESTS, _REWARDS):
             if await container.read_folder(folder):
-                raise Wrecked(f"it kept {folder} from being emptied")
+                raise ContainerBroken(f"it kept {folder} from being emptied")
         with _written(self._task.tests) as tests:
             await container.copy_in(tests, _TESTS)
         phase = self._task.verifier
@@ -244,7 +245,7 @@ class HarborEnvironment(Environment):
             await container.run(f"mkdir -p {logs}; chmod 777 {logs}", _CHORE_TIMEOUT_S, user="0")
             for user in filter(None, (self._task.agent.user, self._task.verifier.user)):
                 await container.run(":", _CHORE_TIMEOUT_S, user=user)
-        except Wrecked:
+        except ContainerBroken:
             raise Paused(
                 "sandbox",
                 f"The image {container.shape.image} cannot run bash as the task's users. "

@@ -6,10 +6,11 @@ Then the answer is the cause, and its episode is counted as unusable.
 
 import re
 
-from evolog.canonical import clip, digest
+from evolog.canonical import digest
 from evolog.errors import Paused
 from evolog.events.tasks import Task
 from evolog.tasks.graders.base import Grade, Grader, Services, Unscorable
+from evolog.text import clip
 
 PASS_OR_FAIL = "Pass or fail"
 """A rubric that begins so allows no score between 0 and 1."""

@@ -5,10 +5,10 @@ import unicodedata
 from fractions import Fraction
 from typing import NamedTuple
 
-from evolog.canonical import normalise
 from evolog.events.tasks import Task
 from evolog.tasks.graders.answers import after_marker, last_boxed, unwrapped
 from evolog.tasks.graders.base import Grade, Grader, Services
+from evolog.text import normalise
 
 _SCALES = {
     "%": Fraction(1, 100),

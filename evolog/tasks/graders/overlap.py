@@ -3,11 +3,11 @@
 import re
 from collections import Counter
 
-from evolog.canonical import normalise
 from evolog.events.tasks import Task
 from evolog.tasks.graders.answers import IN_WORD, UNSPACED, final_answer, short_answer, unwrapped
 from evolog.tasks.graders.base import Grade, Grader, Services
 from evolog.tasks.graders.text import set_f1
+from evolog.text import normalise
 
 ARTICLES = frozenset({"a", "an", "the"})
 _TOKEN = re.compile(

@@ -9,10 +9,10 @@ import ast
 import re
 
 from evolog.events.tasks import Task
-from evolog.tasks.graders.answers import fenced_blocks
 from evolog.tasks.graders.base import Grade, Services
 from evolog.tasks.graders.code import CodeGrader, graded, harness_job, solution_job
 from evolog.tasks.graders.harness.asserts import is_test
+from evolog.text import fenced_blocks
 
 _CALLED = re.compile(r"(?<!def )\b(\w+)\(")
 

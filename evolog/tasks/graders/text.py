@@ -7,13 +7,11 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import takewhile
 
-from evolog.canonical import normalise, well_formed
 from evolog.events.tasks import GraderSpec, Task
 from evolog.tasks.graders.answers import (
     IN_WORD,
     UNSPACED,
     after_marker,
-    fenced_blocks,
     final_answer,
     first_line,
     is_marked,
@@ -21,6 +19,7 @@ from evolog.tasks.graders.answers import (
     unwrapped,
 )
 from evolog.tasks.graders.base import Grade, Grader, Services
+from evolog.text import fenced_blocks, normalise, well_formed
 
 _WRAPPING = " \t\n*`\"'‘’“”"
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from evolog import user_code
-from evolog.canonical import clip, well_formed
 from evolog.errors import BadInput, Paused
 from evolog.events.tasks import GraderSpec, Task
 from evolog.tasks.graders.base import Grade, Grader, Services
+from evolog.text import clip, well_formed
 
 
 class UserGrader(Grader):

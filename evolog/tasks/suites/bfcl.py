@@ -11,7 +11,7 @@ from typing import Any
 
 import networkx as nx
 
-from evolog.canonical import digest, normalise
+from evolog.canonical import digest
 from evolog.errors import BadInput
 from evolog.events.tasks import GraderSpec, Suite, Task
 from evolog.tasks.data import read_file
@@ -19,6 +19,7 @@ from evolog.tasks.graders.bfcl import package_folder
 from evolog.tasks.graders.calls import Call, write_calls
 from evolog.tasks.suites.base import SuiteOptions, TaskSet
 from evolog.tasks.suites.fixed import Record, json_lines
+from evolog.text import normalise
 
 _SINGLE_TURN = Suite(
     name="bfcl",

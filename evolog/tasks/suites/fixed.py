@@ -7,10 +7,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from evolog.canonical import normalise
 from evolog.events.tasks import Split, Suite, Task
 from evolog.tasks.data import releases
 from evolog.tasks.suites.base import SuiteOptions, TaskSet, published_files
+from evolog.text import normalise
 
 Record = dict[str, Any]
 SplitRecords = list[tuple[Split, Record]]

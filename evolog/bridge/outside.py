@@ -1,0 +1,101 @@
+"""The user's own agent, as the episodes of one run share it.
+
+Where it is scored, no run of it counts until some run in this process has called the gateway. An
+agent that goes past the gateway, or that cannot work where it was resumed, therefore leaves no
+score behind, and the run can go on once that has been put right.
+"""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from copy import copy
+from functools import partial
+
+from evolog.bridge.relay import AgentFailed, Relay
+from evolog.bridge.runners import Runner
+from evolog.errors import Paused, ProgramFailed
+from evolog.runtime.host import Host
+
+_MOST_AT_ONCE = 16  # Each may be an interpreter with a framework loaded.
+_FIRST_RUNS = 8
+_IDLE_S = 0.5
+
+_log = logging.getLogger("evolog")
+
+
+class OutsideAgent:
+    def __init__(
+        self, runner: Runner, prompts: Mapping[str, str], timeout_s: float, concurrency: int
+    ) -> None:
+        """`prompts` are the originals."""
+        self._runner = runner
+        self._originals = prompts
+        self._timeout_s = timeout_s
+        self._slots = asyncio.Semaphore(min(concurrency, _MOST_AT_ONCE))
+        self._has_called = asyncio.Event()
+        self._has_called.set()
+        self._working_prompt: str | None = None
+        self._rehearsing = asyncio.Lock()
+        self._unmet: dict[str, str] = {}
+        self._started = self._ended = 0
+
+    def require_calls(self, working_prompt: str | None) -> None:
+        """Check its first runs. It has called the model before on `working_prompt`, if any."""
+        self._has_called.clear()
+        self._working_prompt = working_prompt
+        self._unmet = {} if working_prompt else dict(self._originals)
+
+    async def run(self, host: Host, prompt: str, prompts: Mapping[str, str]) -> str:
+        rewrites = {text: prompts.get(name, text) for name, text in self._originals.items()}
+        try:
+            result = await self._supervised(Relay(host, rewrites, self._has_called.set), prompt)
+        except AgentFailed as failure:
+            await self._require_a_call(host, f" In one, {failure}.")
+            raise
+        await self._require_a_call(host, "")
+        return result
+
+    async def _supervised(self, relay: Relay, prompt: str) -> str:
+        async with self._slots:
+            self._started += 1
+            try:
+                run = partial(self._runner.run, prompt, relay)
+                return await relay.supervise(run, self._timeout_s)
+            finally:
+                self._ended += 1
+                self._notice_unmet_prompts(relay)
+
+    async def _require_a_call(self, host: Host, detail: str) -> None:
+        """Wait while other runs may yet make one, since some tasks may need no model."""
+        async with self._rehearsing:
+            if self._working_prompt and not self._has_called.is_set():
+                await self._rehearse(host, self._working_prompt)
+        while not self._has_called.is_set():
+            started = self._started
+            if self._ended < _FIRST_RUNS:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._has_called.wait(), _IDLE_S)
+            given_up = self._ended >= _FIRST_RUNS or started == self._started == self._ended
+            if given_up and not self._has_called.is_set():
+                raise Paused(
+                    "agent",
+                    "The agent made no call through the gateway in its first episodes, so it may "
+                    f"be broken, or be calling a provider directly.{detail} Its client must take "
+                    "its address and key from OPENAI_BASE_URL and OPENAI_API_KEY.",
+                )
+
+    async def _rehearse(self, host: Host, prompt: str) -> None:
+        """Run it up to its first call, which is not made: the tasks that remain may need none."""
+        self._working_prompt, spent = None, copy(host)
+        spent.calls_left = 0
+        with suppress(AgentFailed, ProgramFailed):
+            await self._supervised(Relay(spent, on_call=self._has_called.set), prompt)
+
+    def _notice_unmet_prompts(self, relay: Relay) -> None:
+        self._unmet = {n: text for n, text in self._unmet.items() if text not in relay.prompts_met}
+        if self._ended == _FIRST_RUNS and self._unmet and self._has_called.is_set():
+            _log.warning(
+                f"No request so far holds the prompt {', '.join(self._unmet)}, so rewriting it "
+                "may change nothing. Give its exact text, without placeholders."
+            )

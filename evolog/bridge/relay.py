@@ -1,0 +1,180 @@
+"""An outside agent's model calls, made as the episode's own: recorded, shared and capped.
+
+Whatever the agent makes of an error, a pause stays a pause and a cap stays the episode's end.
+"""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from evolog.bridge.wire import Refusal
+from evolog.canonical import digest
+from evolog.errors import Catchable, Paused, ProgramFailed
+from evolog.models.chat import Reply, Request, attach_images
+from evolog.runtime.calls import Unusable
+from evolog.runtime.host import Host
+
+T = TypeVar("T")
+
+_TICK_S = 0.1
+_PROSE_FIELDS = ("content", "text", "description")
+_CODES = {"too_long": "context_length_exceeded", "filtered": "content_filter"}
+
+
+class AgentFailed(Catchable):
+    """The agent raised, exited with an error or ran out of time."""
+
+
+@dataclass
+class _Call:
+    fingerprint: str
+    reply: asyncio.Future[Reply]
+    claimed: bool = False
+    """A request is waiting for it, or has had it."""
+    delivered: bool = False
+
+
+class Relay:
+    """Answers a gateway's lane for one run of an agent.
+
+    `rewrites` maps the text of each of the agent's prompts to what the model gets in its place.
+    """
+
+    def __init__(
+        self,
+        host: Host,
+        rewrites: Mapping[str, str] | None = None,
+        on_call: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.prompts_met: set[str] = set()
+        self.own_s = 0.0
+        """How long the agent has run, apart from waiting for the model."""
+        self._host = host
+        self._rewrites = rewrites or {}
+        self._on_call = on_call
+        self._calls: list[_Call] = []
+        self._on_the_clock = True
+        self._stop: Exception | None = None
+        self._excuse: Exception | None = None
+        """What to report instead if the agent fails."""
+
+    async def supervise(self, run: Callable[[], Awaitable[T]], limit_s: float) -> T:
+        """What `run` gives. It is cancelled at a pause, at a cap, or after `limit_s` of its own."""
+        try:
+            while True:
+                known = len(self._calls)
+                try:
+                    result = await self._within(run, limit_s)
+                except AgentFailed as failure:
+                    await self._settle()
+                    if all(call.delivered for call in self._calls[known:]):
+                        raise self._excuse or failure from None
+                    # Its client gave up on a slow endpoint. Now that reply will come at once.
+                    for call in self._calls:
+                        call.claimed = False
+                else:
+                    await self._settle()
+                    return result
+        finally:
+            for call in self._calls:
+                call.reply.cancel()
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """For work that is not the agent's own, such as starting its worker."""
+        self._on_the_clock = False
+        try:
+            yield
+        finally:
+            self._on_the_clock = True
+
+    async def answer(self, request: Request) -> Reply:
+        self._on_call()
+        try:
+            return await self._collect(self._call_for(self._rewritten(request)))
+        except Unusable as unusable:
+            self._excuse = unusable
+            code = _CODES.get(unusable.problem, unusable.problem)
+            raise Refusal(400, code, str(unusable)) from None
+        except Exception as error:
+            self._stop = self._stop or error
+            raise Refusal(503, "episode_ended", "The episode has ended.") from None
+
+    def lacks(self, feature: str) -> None:
+        self._excuse = Paused(
+            "agent",
+            f"The agent needs {feature}, which the gateway does not offer. Give that part of it a "
+            "client with an address and key of its own.",
+        )
+
+    async def _within(self, run: Callable[[], Awaitable[T]], limit_s: float) -> T:
+        running, self.own_s = asyncio.ensure_future(run()), 0.0
+        try:
+            while not (await asyncio.wait([running], timeout=_TICK_S))[0]:
+                if self._on_the_clock and all(call.reply.done() for call in self._calls):
+                    self.own_s += _TICK_S  # Waiting for the model is free.
+                if self._stop:
+                    raise AgentFailed("the agent was stopped")  # `_settle` raises the cause.
+                if self.own_s > limit_s:
+                    raise AgentFailed(f"the agent ran for over {limit_s:g} s (--agent-timeout)")
+            return running.result()
+        finally:
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+
+    async def _settle(self) -> None:
+        """Finish the calls that have begun, so that an episode's cost does not depend on timing."""
+        ends = await asyncio.gather(*(call.reply for call in self._calls), return_exceptions=True)
+        errors = [e for e in (*ends, self._stop) if isinstance(e, BaseException)]
+        stops = [error for error in errors if not isinstance(error, Unusable)]
+        if stops:  # A pause comes before a failure.
+            raise min(stops, key=lambda error: isinstance(error, ProgramFailed))
+
+    def _call_for(self, request: Request) -> _Call:
+        """A client's retry after a timeout takes over the call that it hung up on."""
+        fingerprint = digest([request.messages, request.options()])
+        for call in self._calls:
+            if call.fingerprint == fingerprint and not call.claimed:
+                return call
+        self._host.take_call()
+        reply = asyncio.ensure_future(self._host.calls.prepare(request)())
+        self._calls.append(_Call(fingerprint, reply))
+        return self._calls[-1]
+
+    async def _collect(self, call: _Call) -> Reply:
+        call.claimed = True
+        try:
+            await asyncio.wait([call.reply])
+        except asyncio.CancelledError:
+            call.claimed = False
+            raise
+        call.delivered = True
+        return call.reply.result()
+
+    def _rewritten(self, request: Request) -> Request:
+        messages, extra = self._reworded(request.messages), self._reworded(request.extra)
+        if images := self._host.task.images:
+            for position, message in enumerate(messages):
+                if message["role"] == "user" and isinstance(message.get("content"), str):
+                    attach_images(opening := messages[: position + 1], images)
+                    messages[: position + 1] = opening
+                    break
+        return replace(request, messages=messages, extra=extra)
+
+    def _reworded(self, value: Any, field: str = "") -> Any:
+        if isinstance(value, dict):
+            return {name: self._reworded(item, name) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._reworded(item) for item in value]
+        if not (self._rewrites and isinstance(value, str) and field in _PROSE_FIELDS):
+            return value
+        # In one pass and the longest first, since one prompt may hold another.
+        originals = sorted(self._rewrites, key=len, reverse=True)
+        return re.sub("|".join(map(re.escape, originals)), self._replacement, value)
+
+    def _replacement(self, found: re.Match[str]) -> str:
+        self.prompts_met.add(found[0])
+        return self._rewrites[found[0]]

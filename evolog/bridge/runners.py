@@ -1,0 +1,207 @@
+"""The three ways to run an outside agent: as a command, in worker processes, or in a thread.
+
+Each run has a lane of the gateway to itself, and cancelling it ends the processes that it uses.
+"""
+
+import asyncio
+import json
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol
+
+from evolog.bridge.children import MAX_OUTPUT_BYTES, Child, Children
+from evolog.bridge.gateway import Answerer, Gateway, Lane
+from evolog.bridge.relay import AgentFailed, Relay
+from evolog.bridge.worker import INSIDE_AGENT, Outcome, outcome_of
+from evolog.errors import BadInput, Paused
+from evolog.models.access import keyless_environment
+from evolog.text import clip
+from evolog.user_code import Function
+
+_LOAD_LIMIT_S = 300
+_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
+
+
+class Runner(Protocol):
+    async def run(self, prompt: str, relay: Relay) -> str:
+        """The agent's answer. Raises `AgentFailed`, or `Paused` if it is not at fault."""
+
+
+@dataclass
+class Launcher:
+    """Starts processes whose OpenAI clients find the gateway in their environment."""
+
+    gateway: Gateway
+    children: Children
+    folder: str
+    variables: Callable[[], dict[str, str]] = keyless_environment
+    before_start: Callable[[], None] = lambda: None
+
+    async def start(
+        self, words: Sequence[str], stack: AsyncExitStack, answerer: Answerer | None = None
+    ) -> tuple[Child, Lane]:
+        """Both last until the stack is closed."""
+        self.before_start()
+        lane = self.gateway.open_lane(answerer)
+        stack.callback(self.gateway.close_lane, lane)
+        variables = _pointed_at(lane, self.variables())
+        try:
+            child = await self.children.start(words, variables, self.folder)
+        except OSError as error:
+            message = f"The agent cannot be started: {error}. Give it again with --agent-command."
+            raise Paused("agent", message) from None
+        stack.push_async_callback(child.stop)
+        return child, lane
+
+
+@dataclass
+class Command:
+    """One process for each run, with the task on stdin and the answer on stdout."""
+
+    launcher: Launcher
+    words: Sequence[str]
+
+    async def run(self, prompt: str, relay: Relay) -> str:
+        async with AsyncExitStack() as stack:
+            child, _ = await self.launcher.start(self.words, stack, relay)
+            child.write(prompt.encode(), close=True)
+            await child.wait()
+            if child.exit_code or child.overflowed:
+                raise _ending(child)
+            return child.stdout.decode(errors="replace").strip()
+
+
+@dataclass
+class _Worker:
+    child: Child
+    lane: Lane
+    stack: AsyncExitStack
+
+
+@dataclass
+class Workers:
+    """Processes that each load an agent once, under a lane that outlasts a run."""
+
+    launcher: Launcher
+    words: Sequence[str]
+    name: str
+    _idle: list[_Worker] = field(default_factory=list)
+
+    @classmethod
+    def of_function(cls, launcher: Launcher, reference: str) -> "Workers":
+        words = [sys.executable, "-P", "-m", "evolog.bridge.worker", reference]
+        return cls(launcher, words, reference)
+
+    async def __aenter__(self) -> "Workers":
+        """Start one, so that an agent that cannot be loaded is refused before any spend."""
+        try:
+            self._idle.append(await self._start())
+        except Paused as error:
+            raise BadInput(str(error)) from None
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        while self._idle:
+            await self._idle.pop().stack.aclose()
+
+    async def run(self, prompt: str, relay: Relay) -> str:
+        async with self.borrow(relay) as child:
+            child.write(json.dumps(prompt).encode() + b"\n")
+            outcome = Outcome(*await next_message(child))
+        return _result(outcome)
+
+    @asynccontextmanager
+    async def borrow(self, relay: Relay) -> AsyncIterator[Child]:
+        """A worker whose calls go to the relay. An error within ends it."""
+        with relay.off_the_clock():
+            worker = self._idle.pop() if self._idle else await self._start()
+        worker.lane.answerer = relay
+        try:
+            yield worker.child
+        except BaseException:
+            await worker.stack.aclose()
+            raise
+        worker.lane.answerer = None
+        self._idle.append(worker)
+
+    async def _start(self) -> _Worker:
+        async with AsyncExitStack() as stack:
+            child, lane = await self.launcher.start(self.words, stack)
+            try:
+                _, error = await asyncio.wait_for(next_message(child), _LOAD_LIMIT_S)
+            except (AgentFailed, TimeoutError) as failure:
+                error = f"{self.name} cannot be loaded: {str(failure) or 'it takes too long'}"
+            if error:
+                raise Paused("agent", error)
+            return _Worker(child, lane, stack.pop_all())
+
+
+@dataclass
+class Threads:
+    """A function of this process, which is handed its address. It cannot be killed, but once its
+    run has ended it can no longer reach the model."""
+
+    gateway: Gateway
+    function: Function
+
+    async def run(self, prompt: str, relay: Relay) -> str:
+        lane, outcome = self.gateway.open_lane(relay), Future[Outcome]()
+        call = partial(self.function, prompt, gateway={"base_url": lane.url, "api_key": lane.token})
+
+        def work() -> None:
+            if outcome.set_running_or_notify_cancel():
+                with asyncio.Runner() as runner:
+                    outcome.set_result(outcome_of(call, runner))
+
+        # Not the loop's own pool: agents that filled it would wait on calls that need it.
+        threading.Thread(target=work, name="evolog-agent", daemon=True).start()
+        try:
+            return _result(await asyncio.wrap_future(outcome))
+        finally:
+            self.gateway.close_lane(lane)
+
+
+def _pointed_at(lane: Lane, variables: dict[str, str]) -> dict[str, str]:
+    direct = variables.get("no_proxy") or variables.get("NO_PROXY")
+    return variables | {
+        **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), lane.url),
+        **dict.fromkeys(("no_proxy", "NO_PROXY"), f"{direct},127.0.0.1" if direct else "127.0.0.1"),
+        "OPENAI_API_KEY": lane.token,
+        "OPENAI_AGENTS_DISABLE_TRACING": "1",  # It would take the token to OpenAI.
+        INSIDE_AGENT: "1",
+    }
+
+
+async def next_message(child: Child) -> Any:
+    """A worker's next line of JSON."""
+    if (line := await child.line()) is None:
+        await child.wait()
+        raise _ending(child)
+    try:
+        return json.loads(line)
+    except ValueError:
+        raise AgentFailed(f"it printed {clip(repr(line), 200)}") from None
+
+
+def _result(outcome: Outcome) -> str:
+    if outcome.error:
+        raise AgentFailed(f"the agent {outcome.error}")
+    return outcome.result
+
+
+def _ending(child: Child) -> Exception:
+    if child.overflowed:
+        return AgentFailed(f"the agent's answer is over {MAX_OUTPUT_BYTES // 2**20} MiB")
+    if child.exit_code in _FROM_OUTSIDE:
+        return Paused(
+            "agent",
+            "The agent's process was killed from outside. If memory ran out, lower --concurrency.",
+        )
+    said = f": {clip(child.last_words, 500)}" if child.last_words else ""
+    return AgentFailed(f"the agent exited with status {child.exit_code}{said}")

@@ -1,0 +1,229 @@
+"""The user's own agent: what the log says of it, finding it again, and opening it for a run.
+
+An agent in a file is never loaded into this process, where its client would find the real key.
+"""
+
+import inspect
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from evolog import user_code
+from evolog.bridge.agent_history import (
+    require_same_agent,
+    require_unedited,
+    scripts_hash,
+    working_prompt,
+)
+from evolog.bridge.worker import INSIDE_AGENT
+from evolog.errors import BadInput, describe
+from evolog.events.candidates import NAME_PATTERN, AgentSpec, Candidate, Design
+from evolog.events.lifecycle import AgentSource
+from evolog.log.reader import Log
+from evolog.runtime.external.sdks import SDKS
+from evolog.runtime.runtime import OwnAgent
+from evolog.tasks.graders import Grader
+from evolog.tasks.graders.harbor import HarborGrader
+from evolog.trust import is_trusted, trust
+from evolog.user_code import Function
+
+AGENT_OPTIONS = ("agent", "agent_command", "agent_timeout", "base_solver", "base_solver_python")
+_PROGRAM = "async def solve(task):\n    return await agent(task.prompt, prompts)\n"
+_BASE_SOLVER_CALLS = 100
+_HOW = "Give it with --agent file.py:function or --agent-command, or as agent= in Python."
+
+
+@dataclass(frozen=True)
+class GivenAgent:
+    source: AgentSource
+    function: Function | None = None
+    """Set if the agent runs in this process."""
+
+    @property
+    def usual_method(self) -> str:
+        return "metan" if self.source.base_solver else "mflow"
+
+    @property
+    def usual_task_calls(self) -> int:
+        """The least that the default cap should be."""
+        return _BASE_SOLVER_CALLS if self.source.base_solver else 1
+
+    def require_suitable(self, grader: Grader) -> None:
+        if self.source.base_solver and not isinstance(grader, HarborGrader):
+            raise SDKS[self.source.base_solver].needs_containers()
+
+    async def open(
+        self, spec: AgentSpec, model: str, concurrency: int, stack: AsyncExitStack, log: Log | None
+    ) -> OwnAgent:
+        """Without a log nothing is scored, so nothing is asked of the agent."""
+        # Imported late, since aiohttp is slow to load and most runs have no agent.
+        from evolog.bridge import runners
+        from evolog.bridge.children import Children
+        from evolog.bridge.gateway import Gateway
+        from evolog.bridge.outside import OutsideAgent
+        from evolog.runtime.external.solver import open_solver
+
+        source, gateway = self.source, await stack.enter_async_context(Gateway(model).listening())
+        if source.base_solver:
+            sdk, [python] = SDKS[source.base_solver], source.command
+            return await open_solver(sdk, python, model, spec.prompts, gateway, stack)
+        launcher = runners.Launcher(gateway, stack.enter_context(Children()), source.folder)
+        if log:
+            require_same_agent(log, source)
+            launcher.before_start = partial(require_unedited, source)
+        runner: runners.Runner
+        if self.function:
+            runner = runners.Threads(gateway, self.function)
+        elif source.function:
+            workers = runners.Workers.of_function(launcher, source.function)
+            runner = await stack.enter_async_context(workers)
+        else:
+            runner = runners.Command(launcher, source.command)
+        agent = OutsideAgent(runner, spec.prompts, source.timeout_s, concurrency)
+        if log:
+            agent.require_calls(working_prompt(log))
+        return agent.run
+
+
+def take_agent(options: dict[str, Any], earlier: AgentSource | None = None) -> GivenAgent | None:
+    """Remove the agent's options from `options`, and give the agent that they or `earlier` name."""
+    agent, command, timeout_s, solver, python = (options.pop(name, None) for name in AGENT_OPTIONS)
+    if solver := solver or (earlier and earlier.base_solver):
+        if (agent, command, timeout_s) != (None, None, None):
+            raise BadInput(
+                "A base solver is the agent, and has the time that each task allows. Leave out "
+                "--agent, --agent-command and --agent-timeout."
+            )
+        return _base_solver(solver, python, earlier)
+    if python:
+        raise BadInput("--base-solver-python is for a base solver. Name one with --base-solver.")
+    folder = str(Path.cwd())
+    if agent is None and command is None and earlier:
+        agent, command, folder = earlier.function, earlier.command or None, earlier.folder
+        if command and not is_trusted([folder, command]):
+            raise BadInput(
+                f"The log would have `{shlex.join(command)}` run in {folder}, which you have not "
+                "given on this machine. If you trust it, give it with --agent-command."
+            )
+    elif agent is not None and command is not None:
+        raise BadInput("Give either --agent or --agent-command.")
+    elif command is not None:
+        command = _words(command)
+        trust([folder, command])
+    if agent is None and command is None:
+        if timeout_s is not None:
+            raise BadInput(f"--agent-timeout is for your own agent. {_HOW}")
+        return None
+    if os.environ.get(INSIDE_AGENT):
+        raise BadInput('Loading the agent ran evolog. Put that under `if __name__ == "__main__":`.')
+
+    in_process = callable(agent) and "gateway" in inspect.signature(agent).parameters
+    fields = {
+        "function": None if agent is None or in_process else _reference(agent),
+        "command": command,
+        "folder": folder,
+        "timeout_s": earlier.timeout_s if earlier and timeout_s is None else timeout_s,
+    }
+    try:
+        source = AgentSource.model_validate({k: v for k, v in fields.items() if v is not None})
+    except ValidationError as error:
+        raise BadInput(f"Check --agent-timeout: {describe(error)}.") from None
+    hashed = {"source_hash": user_code.source_hash(agent) if in_process else scripts_hash(source)}
+    return GivenAgent(source.model_copy(update=hashed), agent if in_process else None)
+
+
+def require_agent(spec: AgentSpec | None, given: GivenAgent | None) -> None:
+    if spec and (solver := spec.base_solver) != (given and given.source.base_solver):
+        raise BadInput(
+            f"This was searched on {SDKS[solver].title}, so it runs only on Harbor tasks and with "
+            f"--base-solver {solver}."
+            if solver
+            else f"This was searched on an agent of yours, not on a base solver. {_HOW}"
+        )
+    if spec and not given:
+        raise BadInput(f"This needs your own agent. {_HOW}")
+    if given and not spec:
+        raise BadInput("This was not searched on an agent of yours. Leave the agent out.")
+
+
+def agent_spec(
+    given: GivenAgent | None, prompts: Mapping[str, str] | None, inherited: Sequence[AgentSpec]
+) -> AgentSpec | None:
+    """What a new run records of its agent. `inherited` are those of its starting bundles."""
+    if not (given or prompts or inherited):
+        return None
+    named = {name: text for spec in inherited for name, text in spec.prompts.items()}
+    for name, text in (prompts or {}).items():
+        if not (re.match(NAME_PATTERN, str(name)) and isinstance(text, str) and text.strip()):
+            raise BadInput(f"The prompt {name!r} needs a one-word name and some text: NAME=TEXT.")
+        named[name] = text.strip()
+    if len(set(named.values())) < len(named):
+        raise BadInput("Two prompts have the same text, so they cannot be told apart. Name one.")
+    for earlier in inherited:
+        require_agent(earlier, given)
+    spec = AgentSpec(prompts=named, base_solver=given.source.base_solver if given else None)
+    require_agent(spec, given)
+    return spec
+
+
+def agent_starts(spec: AgentSpec | None, designs: Sequence[Design]) -> tuple[Design, ...]:
+    """The starting designs with the agent's prompts, or else the agent as it is."""
+    if spec is None:
+        return tuple(designs)
+
+    def with_prompts(design: Design) -> Design:
+        candidate = design.candidate.revised(prompts=spec.prompts | design.candidate.prompts)
+        return design.model_copy(update={"candidate": candidate})
+
+    name, program = "Your agent", _PROGRAM
+    if spec.base_solver:
+        name = SDKS[spec.base_solver].title
+        program = f"# {name} does the work in the task's terminal, and gives no script.\n{program}"
+    plain = Design(name=name, candidate=Candidate(program=program))
+    return tuple(map(with_prompts, designs or [plain]))
+
+
+def _base_solver(name: Any, python: str | None, earlier: AgentSource | None) -> GivenAgent:
+    if name not in SDKS:
+        raise BadInput(f"There is no base solver {name!r}. Choose {' or '.join(SDKS)}.")
+    known = earlier.command[0] if earlier and earlier.base_solver else None
+    command = (SDKS[name].find_python(python, known),)
+    return GivenAgent(AgentSource(base_solver=name, command=command, folder=str(Path.cwd())))
+
+
+def _words(command: str | Sequence[str]) -> tuple[str, ...]:
+    try:
+        words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
+    except ValueError as error:
+        raise BadInput(f"--agent-command cannot be split into words: {error}.") from None
+    if not (words and shutil.which(words[0])):
+        raise BadInput(
+            f"There is no program {''.join(words[:1])!r}. --agent-command is a program and its "
+            "arguments, and no shell reads it."
+        )
+    return tuple(words)
+
+
+def _reference(agent: object) -> str:
+    if not isinstance(agent, str):
+        module = sys.modules.get(getattr(agent, "__module__", ""))
+        name, file = getattr(agent, "__name__", ""), getattr(module, "__file__", None)
+        if not file or getattr(module, name, None) is not agent:
+            raise BadInput(
+                "This agent is not a function at the top of a file, so no worker can load it. "
+                "Define it as `def agent(prompt, gateway)`, with the client `OpenAI(**gateway)`."
+            )
+        agent = f"{file}:{name}"
+    if not Path(agent.rpartition(":")[0]).expanduser().is_file():
+        raise BadInput(f"There is no file for {agent!r}. Give it as --agent file.py:function.")
+    return user_code.absolute(agent)

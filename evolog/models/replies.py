@@ -1,0 +1,183 @@
+"""Reading what an OpenAI-compatible endpoint sends back.
+
+Every response is either a reply, which may have a problem, or a fault. The line between them is
+whether the request's content caused it: only then may it ever lower a score.
+"""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from evolog.events.effects import Problem, Usage
+from evolog.models.chat import Fault, Reply
+from evolog.text import clip, well_formed
+
+_EMPTY_ACCOUNT = re.compile(
+    r"insufficient.(quota|balance|credits)|credit.balance|(spend|usage)_limit_exceeded", re.I
+)
+_TOO_LONG = re.compile(
+    r"context.(length|size|window)|maximum.context|(prompt|input|sequence)[^.]{0,30}too.long"
+    r"|input token count|sequence length is greater|maximum model length|string_above_max_length",
+    re.I,
+)
+# llama-server says this to every active request when their shared cache is full.
+_CROWDED = re.compile(r"context size has been exceeded", re.I)
+_FILTERED = re.compile(
+    r"content.(filter|policy)|invalid_prompt|ResponsibleAI|moderat|flagged", re.I
+)
+# Some endpoints say these with the status of a bad request.
+_SETUP = re.compile(
+    r"api.key[^.]{0,20}(not.valid|invalid|expired)|(invalid|incorrect).api.key|no.models.loaded"
+    r"|model.{0,80}not.(exist|found)|not.a.valid.model|location.is.not.supported",
+    re.I,
+)
+_MODEL_DOWN = re.compile(r"model (has )?(crashed|unloaded)|failed to load model", re.I)
+_SERVER_CUT = ("insufficient_system_resource", "aborted", "abort", "error")
+_UNBILLED = Usage(input_tokens=0, output_tokens=0)
+# Ordinary text runs to about four characters a token, and seldom to six.
+_MOST_CHARACTERS_PER_TOKEN = 7
+
+
+def read_completion(body: bytes, prompt_characters: int) -> Reply:
+    """The reply in the body of a 200 response, which may yet hold an error."""
+    try:
+        # Unlike orjson, json accepts NaN, huge integers and lone surrogates in a paid reply.
+        data = json.loads(body.decode(errors="replace"), strict=False)
+        error = (data[0] if isinstance(data, list) else data).get("error")
+        if not error:
+            choice = data["choices"][0]
+            error = choice.get("error")
+        if not error:
+            return _reply(data, choice, prompt_characters)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        excerpt = clip(body.decode(errors="replace"), 200)
+        raise Fault("outage", f"not a chat completion: {excerpt}", maybe_billed=True) from None
+    code = error.get("code") if isinstance(error, dict) else None
+    return read_error(code if isinstance(code, int) and code >= 400 else 502, json.dumps(error), {})
+
+
+def read_error(status: int, body: str, headers: Mapping[str, str]) -> Reply:
+    """The reply that an error amounts to, if the request's content caused it. Else raise."""
+    message = f"HTTP {status}: {clip(' '.join(body.split()), 400)}"
+    wait_s = _retry_after_s(headers)
+    if body.lstrip().startswith("<"):  # A proxy's page, whose words are not about the request.
+        body, status = "", 404 if status in (400, 422) else status
+    if status == 402 or _EMPTY_ACCOUNT.search(body):
+        raise Fault("account", message)
+    if status == 429:
+        raise Fault("rate_limit", message, retry_after_s=wait_s)
+    if status == 401 or (status < 500 and _SETUP.search(body)):
+        raise Fault("refused", message)
+    if status >= 500 and _CROWDED.search(body):
+        raise Fault("crowded", message)
+    if status == 413 or _TOO_LONG.search(body):
+        return refusal("too_long", message)
+    if status in (400, 403, 422) and _FILTERED.search(body):
+        return refusal("filtered", message)
+    if status >= 500 or status in (408, 409) or _MODEL_DOWN.search(body):
+        raise Fault("outage", message, maybe_billed=status != 503, retry_after_s=wait_s)
+    raise Fault("bad_request" if status in (400, 422) else "refused", message)
+
+
+def refusal(problem: Problem, message: str) -> Reply:
+    """A request that the model never worked on."""
+    return Reply(text=message, problem=problem, usage=_UNBILLED, cost_usd=0.0)
+
+
+def split_reasoning(content: str) -> tuple[str, str, bool]:
+    """A reply's answer, its inline reasoning, and whether that reasoning was ever closed."""
+    if "</think>" in content:
+        reasoning, _, answer = content.partition("</think>")
+        if "<think>" not in reasoning or reasoning.lstrip().startswith("<think>"):
+            return answer.lstrip(), reasoning.replace("<think>", "", 1).strip(), True
+    elif content.lstrip().startswith("<think>"):
+        return "", content.replace("<think>", "", 1).strip(), False
+    return content, "", True
+
+
+def _reply(data: dict[str, Any], choice: dict[str, Any], prompt_characters: int) -> Reply:
+    # Gemini adds a cause, as in "content_filter: RECITATION", and may then send no message.
+    finish = str(choice.get("finish_reason") or "stop").partition(":")[0]
+    if finish in _SERVER_CUT:
+        raise Fault("outage", f"the server cut the reply short ({finish})", maybe_billed=True)
+    message = choice["message"] if finish == "stop" else choice.get("message") or {}
+    text, inline_reasoning, closed = split_reasoning(_text(message.get("content")))
+    tool_calls = _tool_calls(message) if message.get("tool_calls") else ""
+    usage, cost_usd = _usage(data.get("usage"))
+
+    problem: Problem | None = None
+    if finish == "content_filter" or message.get("refusal"):
+        problem = "filtered"
+    elif finish in ("length", "model_length") or not closed:
+        problem = "cut_off"
+    elif not text.strip() and not tool_calls:
+        problem = "blank"
+    elif (  # Ollama drops part of an over-long prompt and answers the rest without a word.
+        data.get("system_fingerprint") == "fp_ollama"
+        and usage
+        and 1000 < usage.input_tokens < prompt_characters / _MOST_CHARACTERS_PER_TOKEN
+    ):
+        problem = "too_long"
+    reasoning = _text(message.get("reasoning_content") or message.get("reasoning"))
+    return Reply(text, reasoning or inline_reasoning, tool_calls, problem, usage, cost_usd)
+
+
+def _tool_calls(message: dict[str, Any]) -> str:
+    """DeepSeek and OpenRouter want the thoughts behind a tool call sent back with it."""
+    if not all(isinstance(call["function"]["name"], str) for call in message["tool_calls"]):
+        raise TypeError("tool_calls")
+    names = ("tool_calls", "reasoning_content", "reasoning_details")
+    fields = {name: message[name] for name in names if message.get(name)}
+    return well_formed(json.dumps(fields, ensure_ascii=False, allow_nan=False))
+
+
+def _text(content: object) -> str:
+    if isinstance(content, list):
+        parts = (part.get("text") for part in content if isinstance(part, dict))
+        content = "".join(part for part in parts if isinstance(part, str))
+    return "" if content is None else well_formed(str(content))
+
+
+def _usage(usage: object) -> tuple[Usage | None, float | None]:
+    if not isinstance(usage, dict):
+        return None, None
+    cost = _amount(usage, "cost")
+    if cost is not None and usage.get("is_byok"):
+        cost += _amount(usage.get("cost_details"), "upstream_inference_cost") or 0
+    prompt, completion = _amount(usage, "prompt_tokens"), _amount(usage, "completion_tokens")
+    # Some proxies report zeros for counts that they do not have.
+    if prompt is None or completion is None or not prompt + completion:
+        return None, cost
+    cached = _amount(usage.get("prompt_tokens_details"), "cached_tokens")
+    cached = cached or _amount(usage, "prompt_cache_hit_tokens")
+    # Some gateways count reasoning in the total only.
+    output = max(completion, (_amount(usage, "total_tokens") or 0) - prompt)
+    tokens = Usage(
+        input_tokens=int(prompt),
+        output_tokens=int(output),
+        cached_tokens=int(min(cached, prompt)) if cached else None,
+    )
+    return tokens, cost
+
+
+def _amount(holder: object, name: str) -> float | None:
+    value = holder.get(name) if isinstance(holder, dict) else None
+    return float(value) if isinstance(value, int | float) and 0 <= value < 1e12 else None
+
+
+def _retry_after_s(headers: Mapping[str, str]) -> float | None:
+    for header, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
+        try:
+            seconds = float(headers.get(header, "")) / scale
+        except ValueError:
+            continue
+        return max(seconds, 0) if math.isfinite(seconds) else None
+    try:
+        until = parsedate_to_datetime(headers.get("retry-after", ""))
+        return max((until - datetime.now(UTC)).total_seconds(), 0)
+    except (ValueError, TypeError):
+        return None

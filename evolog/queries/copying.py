@@ -1,0 +1,129 @@
+"""Noticing a candidate that holds validation tasks in its own text, which flatters its score.
+
+Only words that belong to one validation task alone are evidence. So shared boilerplate, train
+examples, labels and common answers are not.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from typing import Literal, NamedTuple
+
+from evolog.events.base import Frozen
+from evolog.events.candidates import Candidate
+from evolog.events.tasks import Task
+from evolog.projections.archive import Archive
+from evolog.projections.parts import parts_of
+from evolog.projections.setup import Setup
+from evolog.text import normalise
+
+Kind = Literal["prompt", "answer"]
+Words = tuple[str, ...]
+
+_RUN_WORDS = 10
+_RUN_CHARACTERS = 20
+_LONG_WORDS = 4
+_SHORT_ANSWERS = 3
+# Scripts without spaces count each character as a word. An escape such as \n separates words.
+_WORD = re.compile(r"\\[nrt]|([^\W\u3040-\u9fff]+|[\u3040-\u9fff])")
+
+
+class Copied(Frozen):
+    task_id: str
+    kind: Kind
+    excerpt: str
+    """The words that were found, in lower case and without punctuation."""
+
+
+class _Mark(NamedTuple):
+    task_id: str
+    kind: Kind
+    words: Words
+
+
+def find_copies(
+    setup: Setup, archive: Archive, candidates: Iterable[Candidate]
+) -> list[tuple[Copied, ...]]:
+    """What each candidate holds. The tasks are read once for all, and one at a time."""
+    parts = [parts_of(candidate).values() for candidate in candidates]
+    # Most of a candidate's parts are its parent's, so each is searched once.
+    words = {text: _words(text) for text in set().union(*parts)}
+    owners = _owners(setup, archive, {run for text in words.values() for run in _runs(text)})
+    lengths = set(map(len, owners))
+    held = {
+        text: {run for length in lengths for run in owners.keys() & _runs(own, length)}
+        for text, own in words.items()
+    }
+    return [_evidence(set().union(*(held[text] for text in texts)), owners) for texts in parts]
+
+
+def _owners(setup: Setup, archive: Archive, runs: set[Words]) -> dict[Words, _Mark]:
+    """The phrases that belong to one validation task alone: short ones, and any of `runs`."""
+    suite = setup.suite
+    train, tasks = (
+        [setup.tasks[task_id] for task_id in getattr(archive.split, name, ())]
+        for name in ("train", "validation")
+    )
+    are_labels = suite.grader.labels or _are_labels([*train, *tasks])
+    kinds: tuple[Kind, ...] = ("prompt",) if are_labels else ("prompt", "answer")
+    units = {task.id: task.group or task.id for task in tasks}
+    owners: dict[Words, _Mark | None] = {}
+    for kind, task in product(kinds, tasks):
+        mark = _Mark(task.id, kind, _words(getattr(task, kind)))
+        is_short = _is_short_phrase(mark)
+        for phrase in [mark.words] if is_short else runs.intersection(_runs(mark.words)):
+            owner = owners.setdefault(phrase, mark)
+            if owner and units[owner.task_id] != units[task.id]:
+                owners[phrase] = None
+    examples = (text for task in train for text in (task.prompt, task.answer))
+    for public in map(_words, (suite.description, *suite.grader.labels, *examples)):
+        owners |= dict.fromkeys([public, *runs.intersection(_runs(public))])
+    return {phrase: owner for phrase, owner in owners.items() if owner}
+
+
+def _evidence(phrases: set[Words], owners: dict[Words, _Mark]) -> tuple[Copied, ...]:
+    found: dict[_Mark, list[Words]] = defaultdict(list)
+    for phrase in sorted(phrases):
+        found[owners[phrase]].append(phrase)
+    telling = [mark for mark, own in found.items() if _is_telling(mark, own)]
+    weak = [mark for mark in found if mark.kind == "answer" and mark not in telling]
+    return tuple(
+        Copied(task_id=mark.task_id, kind=mark.kind, excerpt=" ".join(found[mark][0]))
+        for mark in sorted(telling + (weak if len(weak) >= _SHORT_ANSWERS else []))
+    )
+
+
+def _words(text: str) -> Words:
+    return tuple(filter(None, _WORD.findall(normalise(text))))
+
+
+def _runs(words: Words, length: int = _RUN_WORDS) -> Iterator[Words]:
+    return zip(*(words[start:] for start in range(length)), strict=False)
+
+
+def _are_labels(tasks: Sequence[Task]) -> bool:
+    """Whether the answers are words drawn again and again from one set."""
+    answers = {(task.group or task.id, normalise(task.answer)) for task in tasks}
+    worded = [answer for _, answer in answers if any(map(str.isalpha, answer))]
+    return len(set(worded)) < 0.8 * len(worded) and 2 * len(worded) > len(answers)
+
+
+def _is_short_phrase(mark: _Mark) -> bool:
+    """Whether it is shorter than a run, and yet uncommon enough to be looked for whole."""
+    if len(mark.words) >= _RUN_WORDS:
+        return False
+    if mark.kind == "prompt":
+        return len(mark.words) >= _LONG_WORDS
+    text = "".join(mark.words)
+    if text.isdecimal():  # Programs are full of small and round numbers, and of powers of two.
+        return len(text.strip("0")) >= 3 and int(text[:30]).bit_count() > 1
+    return len(text) >= 10 or (len(text) >= 4 and not text.isalpha())
+
+
+def _is_telling(mark: _Mark, phrases: list[Words]) -> bool:
+    """Whether this much of one task is enough, without any of another."""
+    if mark.kind == "prompt" and len(mark.words) < _RUN_WORDS:
+        return True
+    words = {word for phrase in phrases for word in phrase}
+    return len(words) >= _LONG_WORDS and len("".join(words)) >= _RUN_CHARACTERS

@@ -1,0 +1,71 @@
+"""Where a run stands now, with the figures that are left out of its artifacts."""
+
+from typing import Literal, Self
+
+from evolog.log.lock import is_locked
+from evolog.log.reader import END, Log
+from evolog.projections.archive import Archive
+from evolog.projections.setup import Setup
+from evolog.projections.spend import Account, Spend
+from evolog.queries.summary import Summary, summarise
+
+
+class Status(Summary):
+    status: Literal["running", "done", "paused"]  # type: ignore[assignment]
+    message: str | None
+    """Why it is paused."""
+    needs_fork: bool
+    """It was begun under other search logic, so only a fork of it can go on."""
+    events: int
+    elapsed_s: float
+    """From its first event to its last, pauses included."""
+    in_flight: int
+    spend: Account
+    inherited_calls: int
+
+    @classmethod
+    def of(cls, log: Log) -> Self:
+        live = is_live(log)  # Asked first, or a run that ends meanwhile would seem to have died.
+        setup, archive, spend = Setup.of(log), Archive.of(log), spend_of(log, live=live)
+        fields, message = dict(summarise(setup, archive)), None
+        if live and not (archive.finished or setup.pause):
+            fields |= {"status": "running", "stop_reason": archive.stop_reason or ""}
+        elif not archive.finished:
+            message = pause_message(setup)
+        last = log.last_seq()
+        times = "SELECT max(time_ms) - min(time_ms) FROM events WHERE seq IN (?, ?)"
+        return cls(
+            **fields,
+            message=message,
+            needs_fork=setup.needs_fork,
+            events=last,
+            elapsed_s=next(log.rows(times, setup.inherited or 1, last))[0] / 1000,
+            in_flight=len(spend.in_flight),
+            spend=spend.total(),
+            inherited_calls=spend.inherited,
+        )
+
+
+def is_live(log: Log) -> bool:
+    """Whether the run is being written, as it was at any earlier event."""
+    return log.at != END or is_locked(log.path.parent)
+
+
+def spend_of(log: Log, *, live: bool) -> Spend:
+    """The spend, in which a dead process's calls are lost rather than in flight."""
+    spend = Spend.of(log)
+    if not live:
+        spend.lose_calls_in_flight()
+    return spend
+
+
+def known_usd(account: Account) -> float | None:
+    """What the calls of known cost came to, which may be nothing. None if there are none."""
+    some_known = account.cost_usd or account.unknown_cost < max(account.answered, 1)
+    return account.cost_usd if some_known else None
+
+
+def pause_message(setup: Setup) -> str:
+    """Why a run that is neither done nor live stands where it does."""
+    recorded = setup.pause.message if setup.pause else "Its process was stopped."
+    return setup.log.missing_part() or recorded

@@ -1,0 +1,199 @@
+"""The host's side of one episode: the calls that a program can make, and their limits.
+
+Each function here runs at the moment that the program calls it, so counts and keys follow the
+program's own order. Only the waiting happens later.
+"""
+
+import inspect
+import json
+from collections import Counter
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, JsonValue, ValidationError, validate_call
+
+from evolog.canonical import digest
+from evolog.errors import Catchable, ProgramFailed, describe
+from evolog.events.effects import Phase
+from evolog.events.tasks import Language, Task
+from evolog.models import formats
+from evolog.models.chat import Message, Request, attach_images, conversation
+from evolog.runtime import voting
+from evolog.runtime.calls import Caller, CallScope
+from evolog.runtime.runtime import Runtime
+from evolog.sandbox.confined import Job
+from evolog.sandbox.monty import Pending
+from evolog.tasks.graders.environment import Environment
+from evolog.text import clip
+
+MAX_REQUEST_CHARACTERS = 4_000_000
+_MAX_TRACE_ENTRIES = 200
+
+Turn = tuple[str, str] | dict[Literal["role", "content"], str]
+
+
+def host_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Check a program's arguments against the annotations, and tell it what was wrong."""
+
+    @cache
+    def checked() -> Callable[..., Any]:
+        return validate_call(config=ConfigDict(allow_inf_nan=False))(function)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return checked()(*args, **kwargs)
+        except ValidationError as error:
+            names = list(inspect.signature(function).parameters)[1:]
+            usage = f"{function.__name__}({', '.join(names)})"
+            raise Catchable(f"bad arguments to {usage}: {describe(error)}") from None
+
+    return call
+
+
+class Host:
+    def __init__(
+        self, runtime: Runtime, candidate_id: str, task: Task, repeat: int, phase: Phase
+    ) -> None:
+        self.runtime = runtime
+        self.candidate_id = candidate_id
+        self.task = task
+        self.caller = Caller("solver", phase, candidate_id)
+        self.own_place = f"{candidate_id}:{repeat}:{task.id}"
+        self.place = self.own_place if runtime.exhaustive else f"{repeat}:{task.id}"
+        self.calls = CallScope(runtime.effects, self.place, self.caller, runtime.rules.budget_usd)
+        self.seed = f"{runtime.seed}:{repeat}:{task.id}"
+        self.calls_left = runtime.rules.task_calls
+        self.environment: Environment | None = None
+        self.abilities: Counter[str] = Counter()
+        self.trace: list[JsonValue] = []
+        self._occurrences: Counter[str] = Counter()
+
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        return {
+            "ask": self.ask,
+            "examples": self.examples,
+            "extract": self.extract,
+            "majority": self.majority,
+            "run_code": self.run_code,
+            "_next_wave": self.next_wave,
+        }
+
+    def note(self, ability: str, **details: JsonValue) -> None:
+        """Record that the episode used an ability."""
+        self.abilities[ability] += 1
+        if details and len(self.trace) < _MAX_TRACE_ENTRIES:
+            self.trace.append({"ability": ability, **details})
+
+    def effect_key(self, what: object, *, shared: bool = True) -> str:
+        fingerprint = digest(what)
+        self._occurrences[fingerprint] += 1
+        place = self.place if shared else self.own_place
+        return f"x:{place}:{fingerprint}.{self._occurrences[fingerprint] - 1}"
+
+    @host_function
+    def ask(
+        self,
+        prompt: str,
+        system: str | None = None,
+        temperature: Annotated[float, Field(ge=0, le=2)] | None = None,
+        history: list[Turn] | None = None,
+        choices: Annotated[list[Annotated[str, Field(min_length=1)]], Field(max_length=1000)]
+        | None = None,
+        fields: dict[str, str] | list[str] | None = None,
+        max_tokens: Annotated[int, Field(ge=1, lt=2**31)] | None = None,
+    ) -> Pending:
+        if choices and fields:
+            raise Catchable("ask takes choices or fields, not both")
+        named = dict.fromkeys(fields, "") if isinstance(fields, list) else fields
+        instructions = [
+            system,
+            choices and formats.choices_instruction(tuple(choices)),
+            named and formats.fields_instruction(named),
+        ]
+        turns = [message for turn in history or () for message in _messages(turn)]
+        request = Request(
+            conversation(prompt, "\n".join(text for text in instructions if text) or None, *turns),
+            temperature,
+            max_tokens,
+            tuple(dict.fromkeys(choices)) if choices else None,
+            formats.fields_schema(named) if named else None,
+        )
+        if sum(len(message["content"]) for message in request.messages) > MAX_REQUEST_CHARACTERS:
+            raise ProgramFailed(f"a request was over {MAX_REQUEST_CHARACTERS} characters long")
+        self.take_call()
+        if self.task.images:
+            attach_images(request.messages, self.task.images)
+        call = self.calls.prepare(request)
+
+        async def answer() -> str | dict[str, str] | None:
+            return formats.read_reply(request, (await call()).text)
+
+        return Pending(answer)
+
+    def take_call(self) -> None:
+        if self.calls_left < 1:
+            cap = self.runtime.rules.task_calls
+            raise ProgramFailed(f"the program exceeded its cap of {cap} model calls for one task")
+        self.calls_left -= 1
+
+    @host_function
+    def examples(
+        self, count: Annotated[int, Field(ge=0)] = 4, near: str | None = None
+    ) -> list[tuple[str, str]]:
+        self.note("examples")
+        pool = self.runtime.examples
+        return pool.first(count) if near is None else pool.nearest(count, near)
+
+    @host_function
+    def extract(self, reply: str) -> str | None:
+        return self.runtime.grader.extract(reply)
+
+    @host_function
+    def majority(self, replies: list[str | None]) -> str | None:
+        self.note("vote")
+        position = voting.winner(self._ballots(replies))
+        return next(filter(None, replies), None) if position is None else replies[position]
+
+    @host_function
+    def next_wave(self, replies: list[str | None], voters: Annotated[int, Field(le=1000)]) -> int:
+        if self.runtime.exhaustive:
+            return voters - len(replies)
+        return voting.next_wave(self._ballots(replies), voters)
+
+    @host_function
+    def run_code(self, source: str, stdin: str = "", language: Language = "python") -> Pending:
+        self.note("run_code")
+        job = Job(language=language, source=source, stdin=stdin)
+        key = self.effect_key(job)
+        return Pending(lambda: self.execute(key, job))
+
+    async def execute(self, key: str, job: Job) -> JsonValue:
+        if not self.runtime.rules.run_code:
+            raise Catchable("running code is turned off for this run")
+
+        async def run() -> JsonValue:
+            done = await self.runtime.confinement.run(job)
+            output = {"stdout": clip(done.stdout, 20_000), "stderr": clip(done.stderr, 4000)}
+            return {**output, "error": done.error, "value": done.value}
+
+        return await self.runtime.effects.once(key, run)
+
+    def _ballots(self, replies: list[str | None]) -> list[str | None]:
+        return [None if reply is None else self.runtime.grader.ballot(reply) for reply in replies]
+
+
+def as_text(value: object) -> str:
+    """A value from a program as text: itself, or else its JSON."""
+    try:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError):
+        raise ProgramFailed(f"a {type(value).__name__} is neither text nor plain JSON") from None
+
+
+def _messages(turn: Turn) -> list[Message]:
+    if isinstance(turn, tuple):
+        return [{"role": "user", "content": turn[0]}, {"role": "assistant", "content": turn[1]}]
+    if turn.get("role") not in ("user", "assistant") or "content" not in turn:
+        raise Catchable('an earlier turn has a "content" and the "role" user or assistant')
+    return [{"role": turn["role"], "content": turn["content"]}]
