@@ -44,6 +44,8 @@ class ProgramFailed(Exception):
 class Catchable(Exception):
     """Raised by the host for the program to handle, where it appears as a `RuntimeError`."""
 
+    is_bad_reply = False
+
 
 def describe(error: ValidationError) -> str:
     """The first few problems of a validation error, on one line."""

@@ -62,6 +62,8 @@ class Effects(Protocol):
 class Unusable(Catchable):
     """A call brought nothing that can be used, even when it was issued again."""
 
+    is_bad_reply = True
+
     def __init__(self, problem: Problem, detail: str = "") -> None:
         detail = f": {clip(detail, 300)}" if problem in ("too_long", "rejected") and detail else ""
         super().__init__(f"{UNUSABLE} ({problem}): {_EXPLANATIONS[problem]}{detail}")

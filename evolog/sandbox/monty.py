@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pydantic_monty as monty
 
@@ -47,6 +47,8 @@ class Pending:
 
 
 HostFunctions = Mapping[str, Callable[..., Any]]
+_Answer = tuple[int, Pending, Any]
+"""A call's id, the call, and its value or the error that it raised."""
 
 
 class Interpreter:
@@ -67,7 +69,10 @@ class Interpreter:
     async def run(
         self, source: str, inputs: dict[str, Any], functions: HostFunctions, seed: str = ""
     ) -> Any:
-        """The value of the source's last expression. Raises `ProgramFailed`."""
+        """The value of the source's last expression. Raises `ProgramFailed`.
+
+        If the program did not catch an error of the host's, that error is the failure's cause.
+        """
         if self._pool is None:
             # On the CPU clock, a busy machine cannot push a program over its time limit.
             self._pool = monty.Monty(
@@ -77,7 +82,7 @@ class Interpreter:
             ).__enter__()
         program = _Program(self._pool, source, inputs, functions, seed)
         awaited: deque[tuple[int, Pending, asyncio.Future[Any]]] = deque()
-        ready: list[tuple[int, Pending, monty.ExternalSettledResult]] = []
+        ready: list[_Answer] = []
         loop = asyncio.get_running_loop()
         try:
             while True:
@@ -110,13 +115,11 @@ class Interpreter:
 _PROGRAM_ERRORS = (Catchable, ProgramFailed)
 
 
-async def _settle(answer: Awaitable[Any]) -> monty.ExternalSettledResult:
+async def _settle(answer: Awaitable[Any]) -> Any:
     try:
-        return {"return_value": await answer}
-    except Catchable as error:
-        return {"exc_type": "RuntimeError", "message": str(error)}
-    except ProgramFailed as failure:
-        return {"exception": failure}
+        return await answer
+    except _PROGRAM_ERRORS as error:
+        return error
 
 
 @dataclass
@@ -133,8 +136,13 @@ class _Program:
     failure: ProgramFailed | None = None
     _parked: bytes | None = None
     _host_calls: int = 0
+    _raised: dict[str, Catchable] = field(default_factory=dict)
+    """The host's errors by their whole message, which is all of them that enters the program."""
 
-    def advance(self, ready: list[tuple[int, Pending, monty.ExternalSettledResult]]) -> None:
+    def __post_init__(self) -> None:
+        self.functions = {**self.functions, "_is_bad_reply": self._is_bad_reply}
+
+    def advance(self, ready: list[_Answer]) -> None:
         """Hand over each answer in turn, and run until the program blocks or ends."""
         self.blocked = []
         try:
@@ -146,11 +154,30 @@ class _Program:
             if not error.timed_out and not re.search("SIG(SEGV|ABRT)|overflow|panic", str(error)):
                 time.sleep(0.5)  # If it was Ctrl-C, let that be the reason for the pause.
                 raise Paused("sandbox", f"The interpreter was stopped: {error}") from error
-            self.ended, self.failure = True, ProgramFailed("the program broke the interpreter")
+            kind: Literal["time", "error"] = "time" if error.timed_out else "error"
+            self.ended, self.failure = (
+                True,
+                ProgramFailed("the program broke the interpreter", kind),
+            )
         except monty.MontyError as error:
-            self.ended, self.failure = True, ProgramFailed(_explain(error))
+            self.ended, self.failure = True, _failure(error)
+            self.failure.__cause__ = self._origin(error.exception())
 
-    def _turn(self, ready: list[tuple[int, Pending, monty.ExternalSettledResult]]) -> None:
+    def _origin(self, error: BaseException) -> Catchable | None:
+        """The error of the host's that the program knows as this one, if there is any."""
+        return self._raised.get(str(error)) if type(error) is RuntimeError else None
+
+    def _is_bad_reply(self, error: BaseException) -> bool:
+        origin = self._origin(error)
+        return origin is not None and origin.is_bad_reply
+
+    def _result(self, answer: Any) -> monty.ExternalSettledResult:
+        if not isinstance(answer, Catchable):
+            return {"return_value": answer}
+        self._raised[str(answer)] = answer
+        return {"exc_type": "RuntimeError", "message": str(answer)}
+
+    def _turn(self, ready: list[_Answer]) -> None:
         policy: monty.OSPolicy = {
             "datetime": _CLOCK,
             "sleep": "zero",
@@ -165,11 +192,11 @@ class _Program:
             for call_id, pending, answer in ready:
                 if not isinstance(state, monty.FutureSnapshot):
                     break
-                if isinstance(failure := answer.get("exception"), ProgramFailed):
-                    raise failure
+                if isinstance(answer, ProgramFailed):
+                    raise answer
                 if pending.on_delivery:
                     pending.on_delivery()
-                state = self._run_until_blocked(state.resume({call_id: answer}))
+                state = self._run_until_blocked(state.resume({call_id: self._result(answer)}))
             if isinstance(state, monty.MontyComplete):
                 self.ended, self.output = True, _admitted(state.output)
             else:
@@ -200,11 +227,11 @@ class _Program:
         try:
             value = self.functions[call.function_name](*args, **kwargs)
         except Catchable as error:
-            return {"exc_type": "RuntimeError", "message": str(error)}
+            value = error
         if isinstance(value, Pending):
             asked.append((call.call_id, value))
             return {"future": ...}
-        return {"return_value": value}
+        return self._result(value)
 
 
 def _admitted(value: Any) -> Any:
@@ -247,14 +274,15 @@ def _discard(*_: object) -> None:
     pass
 
 
-def _explain(error: monty.MontyError) -> str:
+def _failure(error: monty.MontyError) -> ProgramFailed:
     """The error with its line, and without figures that differ from one run to the next."""
     message = str(error)
-    if "time limit exceeded" in message:
-        return f"the program computed for over {TIME_LIMIT_S} s"
-    if message.startswith("MemoryError"):
-        return f"the program used over {MEMORY_LIMIT_MB} MB of memory"
+    # Monty reports a limit as an ordinary exception, so its type and opening words must both match.
+    if re.match(r"TimeoutError: (\w+ )?time limit exceeded", message):
+        return ProgramFailed(f"the program computed for over {TIME_LIMIT_S} s", "time")
+    if isinstance(error.exception(), MemoryError):
+        return ProgramFailed(f"the program used over {MEMORY_LIMIT_MB} MB of memory", "memory")
     traced = isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError)
     frames = error.traceback() if traced else []  # type: ignore[attr-defined]
     where = f" (line {frames[-1].line}: {(frames[-1].source_line or '').strip()})" if frames else ""
-    return clip(message, 1000) + clip(where, 200)
+    return ProgramFailed(clip(message, 1000) + clip(where, 200))

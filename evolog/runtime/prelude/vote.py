@@ -7,7 +7,7 @@ async def vote(voters):
         try:
             return await voter()
         except RuntimeError as error:
-            if "unusable reply" not in str(error):
+            if not _is_bad_reply(error):
                 raise
             errors.append(error)
 
