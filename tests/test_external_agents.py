@@ -12,8 +12,8 @@ import pytest
 
 import evolog
 from evolog.api.planning import plan_search
+from evolog.benchmarks.harbor.agents import OPENHANDS, TERMINUS2, scrubbed_environment
 from evolog.errors import BadInput
-from evolog.runtime.external.sdks import SDKS, scrubbed_environment
 from tests.sandbox import images
 from tests.support import sums
 from tests.support.endpoint import completion, error
@@ -29,6 +29,7 @@ LAYER = (
     + fenced(f"keep() {{\n  # Saves the greeting.\n  {SOLUTION}\n}}", "solver_lib_bash:keep")
     + fenced("export() {\n  false\n}", "solver_lib_bash:export")  # Terminus 2 starts with this.
 )
+SDKS = {"openhands": OPENHANDS, "terminus2": TERMINUS2}
 
 
 @pytest.fixture(scope="module")

@@ -25,16 +25,15 @@ def data() -> None:
 def list_(suite: str | None, folder: Path | None, as_json: bool) -> None:
     """List the suites, or the ids, splits and content hashes of one suite's tasks.
 
-    For gaia and tau3, list the imported files and their hashes.
+    For a suite without pins, list the imported files and their hashes.
     """
     from evolog.canonical import canonical_json, digest
     from evolog.errors import BadInput
-    from evolog.tasks import catalogue
-    from evolog.tasks.suites import assets
+    from evolog.tasks import catalogue, imported
 
     rows: list[dict[str, object]]
-    if suite in assets.ASSETS and not folder:
-        rows = [{"path": name, "hash": sha256} for name, sha256 in assets.recorded(suite).items()]
+    if suite and suite in catalogue.without_pins() and not folder:
+        rows = [{"path": name, "hash": sha256} for name, sha256 in imported.recorded(suite).items()]
         lines = [f"{row['path']}\t{row['hash']}" for row in rows]
     elif suite:
         tasks = catalogue.whole_suite(suite, folder)
@@ -58,15 +57,14 @@ def list_(suite: str | None, folder: Path | None, as_json: bool) -> None:
 def prepare(suites: tuple[str, ...], source: Path | None, download: bool) -> None:
     """Put the files of SUITES (default: all) into the shared folder, checked against their pins.
 
-    gaia and tau3 have no pins. Name one with --source, and its first import records the hashes.
+    Name a suite that has no pins alone, with --source. Its first import records the hashes.
     """
     from evolog.errors import BadInput
     from evolog.tasks import catalogue
-    from evolog.tasks.data import releases
 
     if bool(source) == download:
         raise BadInput("Give either --source DIR, to copy the files, or --download.")
-    suites = suites or tuple(releases())
+    suites = suites or tuple(catalogue.releases())
     catalogue.prepare(suites, source)
     for suite in suites:
         click.echo(f"{suite}: ready in {catalogue.suite_folder(suite)}")
@@ -79,11 +77,10 @@ def verify(suites: tuple[str, ...], folder: Path | None) -> None:
     """Check the hashes, counts, order and splits of SUITES (default: all that are present)."""
     from evolog.errors import BadInput
     from evolog.tasks import catalogue
-    from evolog.tasks.data import releases
 
     holdings = {holding.suite: holding for holding in catalogue.holdings()}
     whole = [suite for suite, held in holdings.items() if held.files == "present"]
-    present = list(releases()) if folder else whole
+    present = list(catalogue.releases()) if folder else whole
     if not (suites or present):
         raise BadInput("The shared folder holds no whole suite. Run `evolog data prepare` first.")
     for suite in suites or present:

@@ -7,8 +7,9 @@ from pathlib import Path
 import click
 
 from evolog.errors import BadInput
-from evolog.runtime.external.sdks import SDKS
-from evolog_cli.flags import Flag
+from evolog.plugins import plugins
+from evolog.tasks.suites import all_suites
+from evolog_cli.flags import Flag, Sectioned, flags
 
 PATH = click.Path(path_type=Path)
 EPISODE_SETTINGS = (
@@ -32,6 +33,26 @@ config_option = click.option("--config", type=PATH, help="A TOML file of options
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the outcome as JSON.")
 # Only a search asks for confirmation, but scripts may pass this to any command that spends.
 ignored_yes = click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
+
+
+class TakesSuites(Sectioned):
+    """Has each suite's own flags too, but imports the suites only for help or an unknown flag."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        known = {name for option in self.params for name in (*option.opts, *option.secondary_opts)}
+        if any(word.startswith("--") and word.partition("=")[0] not in known for word in args):
+            self._add_suites_flags()
+        return super().parse_args(ctx, args)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self._add_suites_flags()
+        super().format_options(ctx, formatter)
+
+    def _add_suites_flags(self) -> None:
+        for suite in all_suites().values():
+            for name in suite.options.model_fields:
+                if name not in (option.name for option in self.params):
+                    flags(suite.options, "Suites", only=[name])(self)
 
 
 def protocol_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -58,10 +79,12 @@ def agent_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def base_solver_options(command: Callable[..., None]) -> Callable[..., None]:
     option = partial(click.option, cls=Flag, heading="External agents")
-    usage = "The interpreter that has its SDK. [EVOLOG_OPENHANDS_PYTHON, EVOLOG_TERMINUS2_PYTHON]"
+    names = sorted(plugins("agents"))
+    variables = ", ".join(f"EVOLOG_{name.upper()}_PYTHON" for name in names)
+    usage = f"The interpreter that has its SDK. [{variables}]"
     command = option("--base-solver-python", metavar="PATH", help=usage)(command)
-    usage = "A published agent that works in each Harbor task's container."
-    return option("--base-solver", type=click.Choice(list(SDKS)), help=usage)(command)
+    usage = "A published agent that works in each task's container."
+    return option("--base-solver", type=click.Choice(names), help=usage)(command)
 
 
 def named_prompts(_context: object, _option: object, pairs: Sequence[str]) -> dict[str, str]:

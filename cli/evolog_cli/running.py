@@ -24,6 +24,7 @@ from evolog_cli.flags import Flag, Sectioned, flags, method_flags
 from evolog_cli.options import (
     EPISODE_SETTINGS,
     PATH,
+    TakesSuites,
     agent_options,
     base_solver_options,
     config_option,
@@ -40,7 +41,7 @@ from evolog_cli.text import say
 from evolog_cli.watching import watch
 
 
-@click.command(cls=Sectioned)
+@click.command(cls=TakesSuites)
 @click.argument("tasks")
 @out_option
 @click.option("--test", help="Held-out tasks, in place of a share of TASKS.")
@@ -135,7 +136,7 @@ def resume(run: Path, as_json: bool, **options: Any) -> None:
     watch(Run(run).folder, partial(resuming.resume, run, **options), as_json)
 
 
-@click.command(cls=Sectioned)
+@click.command(cls=TakesSuites)
 @click.option("--bundle", help="A best.json, or a run's folder.")
 @click.option("--program", help="A program or blocks, to run on --model.")
 @click.option("--test", required=True, help="The tasks: a file or a suite.")

@@ -1,15 +1,14 @@
 """One flat set of options for flags, keyword arguments and config files.
 
 An option comes from the first of these that sets it: the caller, the config file's block for the
-suite, its defaults block, the same two blocks of the bundled profile, the method, the code.
+suite, its defaults block, the suite's own defaults, the method, the code.
 """
 
 import difflib
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
-from importlib.resources import files
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +19,7 @@ from evolog.events.settings import Conditions, Settings
 from evolog.methods import find_method, method_names
 from evolog.models.local import LOCAL_PREFIX
 from evolog.tasks.files import Columns
-from evolog.tasks.suites import SuiteOptions
+from evolog.tasks.suites import SuiteOptions, find_suite, suites_taking
 from evolog.trust import trust_addresses
 
 M = TypeVar("M", bound=BaseModel)
@@ -35,6 +34,8 @@ _EMBEDDED_DEFAULTS = {"max_tokens": 512, "concurrency": 8}
 @dataclass(frozen=True)
 class Options:
     values: dict[str, Any]
+    of_suites: dict[str, Any] = field(default_factory=dict)
+    """Those that only some suites take."""
 
     def get(self, name: str) -> Any:
         return self.values.get(name)
@@ -75,21 +76,23 @@ def resolve(
     method: str = "adas",
 ) -> Options:
     given = {name: value for name, value in given.items() if value is not None}
-    bundled = tomllib.loads(files("evolog.methods").joinpath("profile.toml").read_text("utf-8"))
     configured = _applicable(_read(Path(config)), suite) if config else {}
-    values = (_applicable(bundled, suite) if profile else {}) | configured | given
+    values = dict(find_suite(suite).defaults if suite and profile else {}) | configured | given
     method = values.get("method", method)
     known = _common_names() | set(find_method(method).Options.model_fields)
+    of_suites = {}
     for name in [name for name in values if name not in known]:
         owners = [m for m in method_names() if name in find_method(m).Options.model_fields]
         if name in given and owners:
             raise BadInput(f"{flag(name)} is an option of --method {owners[0]}, not of {method}.")
-        if not owners:
+        if not owners and name not in INTERNAL and suites_taking(name):
+            of_suites[name] = values[name]
+        elif not owners:
             close = difflib.get_close_matches(name, sorted(known), 1)
             advice = f"Did you mean {close[0]!r}?" if close else "See `evolog search --help`."
             raise BadInput(f"There is no option {name!r}. {advice}")
         del values[name]
-    return Options(values)
+    return Options(values, of_suites)
 
 
 def flag(name: str) -> str:

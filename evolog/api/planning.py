@@ -28,7 +28,7 @@ from evolog.tasks.graders.choosing import GraderOptions, check_references, with_
 from evolog.tasks.graders.text import labels_of
 from evolog.tasks.loaded import Loaded, seen_among, with_limit, with_test
 from evolog.tasks.splits import related_groups, split_tasks
-from evolog.tasks.suites.hle import require_judge_model
+from evolog.tasks.suites import require_judge_model
 from evolog.text import normalise
 
 _log = logging.getLogger("evolog")

@@ -9,8 +9,13 @@ from evolog.events.settings import Conditions
 from evolog.tasks.files import Columns, Source
 from evolog.tasks.files.load import load_file
 from evolog.tasks.loaded import Loaded
-from evolog.tasks.suites import NotDownloaded, SuiteOptions, load_benchmark_path, suite_names
-from evolog.tasks.suites.folders import recognise
+from evolog.tasks.suites import (
+    NotDownloaded,
+    find_suite,
+    load_benchmark_path,
+    recognise,
+    suite_names,
+)
 
 
 def suite_named(source: Source) -> str | None:
@@ -44,7 +49,9 @@ def load(source: Source, options: Options, seed: int, *, offline: bool, answers:
         )
     text = str(source)
     folder = {} if text.lower() == name or text.startswith("benchmark:") else {"data": text}
-    suite_options = options.pick(SuiteOptions, offline=offline, **folder)
+    suite_options = options.pick(
+        find_suite(name).options, offline=offline, **folder, **options.of_suites
+    )
     suite_options = suite_options.under(options.pick(Conditions))
     try:
         path = text if text.startswith("benchmark:") else name

@@ -14,7 +14,8 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic import ValidationError
 
@@ -30,17 +31,48 @@ from evolog.errors import BadInput, describe
 from evolog.events.candidates import NAME_PATTERN, AgentSpec, Candidate, Design
 from evolog.events.lifecycle import AgentSource
 from evolog.log.reader import Log
-from evolog.runtime.external.sdks import SDKS
+from evolog.plugins import plugins
 from evolog.runtime.runtime import OwnAgent
 from evolog.tasks.graders import Grader
-from evolog.tasks.graders.harbor import HarborGrader
 from evolog.trust import is_trusted, trust
 from evolog.user_code import Function
+
+if TYPE_CHECKING:
+    from evolog.bridge.gateway import Gateway
 
 AGENT_OPTIONS = ("agent", "agent_command", "agent_timeout", "base_solver", "base_solver_python")
 _PROGRAM = "async def solve(task):\n    return await agent(task.prompt, prompts)\n"
 _BASE_SOLVER_CALLS = 100
 _HOW = "Give it with --agent file.py:function or --agent-command, or as agent= in Python."
+
+
+class SdkAgent(Protocol):
+    """A published agent for --base-solver, as an `evolog.agents` entry point names it."""
+
+    @property
+    def title(self) -> str: ...
+
+    def find_python(self, given: str | None, earlier: str | None) -> str:
+        """The interpreter that has its SDK: from --base-solver-python, or an earlier session's."""
+
+    def require_suitable(self, grader: Grader) -> None:
+        """Raise `BadInput` if it cannot work on this grader's tasks."""
+
+    async def open(
+        self,
+        python: str,
+        model: str,
+        prompts: Mapping[str, str],
+        gateway: "Gateway",
+        stack: AsyncExitStack,
+    ) -> OwnAgent: ...
+
+
+def find_sdk_agent(name: str) -> SdkAgent:
+    if name not in (known := plugins("agents")):
+        raise BadInput(f"There is no base solver {name!r}. Choose {' or '.join(sorted(known))}.")
+    agent: SdkAgent = resolve_name(known[name])
+    return agent
 
 
 @dataclass(frozen=True)
@@ -59,8 +91,8 @@ class GivenAgent:
         return _BASE_SOLVER_CALLS if self.source.base_solver else 1
 
     def require_suitable(self, grader: Grader) -> None:
-        if self.source.base_solver and not isinstance(grader, HarborGrader):
-            raise SDKS[self.source.base_solver].needs_containers()
+        if self.source.base_solver:
+            find_sdk_agent(self.source.base_solver).require_suitable(grader)
 
     async def open(
         self, spec: AgentSpec, model: str, concurrency: int, stack: AsyncExitStack, log: Log | None
@@ -71,12 +103,11 @@ class GivenAgent:
         from evolog.bridge.children import Children
         from evolog.bridge.gateway import Gateway
         from evolog.bridge.outside import OutsideAgent
-        from evolog.runtime.external.solver import open_solver
 
         source, gateway = self.source, await stack.enter_async_context(Gateway(model).listening())
         if source.base_solver:
-            sdk, [python] = SDKS[source.base_solver], source.command
-            return await open_solver(sdk, python, model, spec.prompts, gateway, stack)
+            sdk, [python] = find_sdk_agent(source.base_solver), source.command
+            return await sdk.open(python, model, spec.prompts, gateway, stack)
         launcher = runners.Launcher(gateway, stack.enter_context(Children()), source.folder)
         if log:
             require_same_agent(log, source)
@@ -145,8 +176,8 @@ def take_agent(options: dict[str, Any], earlier: AgentSource | None = None) -> G
 def require_agent(spec: AgentSpec | None, given: GivenAgent | None) -> None:
     if spec and (solver := spec.base_solver) != (given and given.source.base_solver):
         raise BadInput(
-            f"This was searched on {SDKS[solver].title}, so it runs only on Harbor tasks and with "
-            f"--base-solver {solver}."
+            f"This was searched on {find_sdk_agent(solver).title}, so it runs only in a task's "
+            f"container and with --base-solver {solver}."
             if solver
             else f"This was searched on an agent of yours, not on a base solver. {_HOW}"
         )
@@ -187,17 +218,15 @@ def agent_starts(spec: AgentSpec | None, designs: Sequence[Design]) -> tuple[Des
 
     name, program = "Your agent", _PROGRAM
     if spec.base_solver:
-        name = SDKS[spec.base_solver].title
+        name = find_sdk_agent(spec.base_solver).title
         program = f"# {name} does the work in the task's terminal, and gives no script.\n{program}"
     plain = Design(name=name, candidate=Candidate(program=program))
     return tuple(map(with_prompts, designs or [plain]))
 
 
 def _base_solver(name: Any, python: str | None, earlier: AgentSource | None) -> GivenAgent:
-    if name not in SDKS:
-        raise BadInput(f"There is no base solver {name!r}. Choose {' or '.join(SDKS)}.")
     known = earlier.command[0] if earlier and earlier.base_solver else None
-    command = (SDKS[name].find_python(python, known),)
+    command = (find_sdk_agent(name).find_python(python, known),)
     return GivenAgent(AgentSource(base_solver=name, command=command, folder=str(Path.cwd())))
 
 

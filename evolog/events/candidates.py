@@ -12,7 +12,6 @@ from evolog.events.tasks import Suite
 
 NAME_PATTERN = r"^[A-Za-z][A-Za-z0-9_-]{0,63}$"
 
-BaseSolverName = Literal["openhands", "terminus2"]
 
 T = TypeVar("T")
 
@@ -138,7 +137,7 @@ class AgentSpec(Frozen):
 
     prompts: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
     """The texts that the agent sends, by name. A candidate's own take their place."""
-    base_solver: BaseSolverName | None = Field(None, exclude_if=lambda name: name is None)
+    base_solver: str | None = Field(None, exclude_if=lambda name: name is None)
     """The published agent that stands in for one of the user's."""
 
 

@@ -5,7 +5,6 @@ from pydantic import Field
 from evolog.events.base import Event, Frozen
 from evolog.events.candidates import (
     AgentSpec,
-    BaseSolverName,
     Design,
     EpisodeRules,
     Example,
@@ -61,7 +60,7 @@ class AgentSource(Frozen):
     source_hash: str | None = None
     command: tuple[str, ...] = ()
     """Of a base solver, its interpreter."""
-    base_solver: BaseSolverName | None = None
+    base_solver: str | None = None
     folder: str
     """Its working directory."""
     timeout_s: float = Field(300, gt=0)

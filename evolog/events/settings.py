@@ -137,5 +137,5 @@ class Conditions(Frozen):
     hard_cache: bool = Field(True, description="Share the replies of --hard between runs.")
     sandbox: Sandbox = Field("auto", description="What confines the code that models write.")
     max_containers: int = Field(4, ge=2, le=1000, description="Most containers at once.")
-    allow_network: bool = Field(False, description="Give Harbor tasks' containers the network.")
+    allow_network: bool = Field(False, description="Give the network to tasks' own containers.")
     scheduler: str | None = Field(None, description="Run confined code on this Dask cluster.")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from evolog.canonical import digest
 from evolog.errors import BadInput
 from evolog.events.tasks import Task
+from evolog.tasks import imported
 from evolog.tasks.data import (
     Pin,
     Release,
@@ -17,10 +18,8 @@ from evolog.tasks.data import (
     locate,
     read_file,
     read_pinned,
-    releases,
 )
-from evolog.tasks.suites import SuiteOptions, assets, load_suite
-from evolog.tasks.suites.mgsm import PUBLISHED_ROWS
+from evolog.tasks.suites import SuiteOptions, all_suites, find_suite, load_suite
 
 
 class Holding(NamedTuple):
@@ -32,36 +31,46 @@ class Holding(NamedTuple):
     """`present`, `partial` or `absent`."""
 
 
+def releases() -> dict[str, Release]:
+    """The release of each suite that has pinned files."""
+    return {name: suite.release for name, suite in all_suites().items() if suite.release}
+
+
+def without_pins() -> list[str]:
+    """The suites of which the shared folder keeps the user's own copy."""
+    return [name for name, suite in all_suites().items() if suite.imported]
+
+
 def holdings() -> list[Holding]:
     found = []
     for suite, release in releases().items():
         held = [(benchmark_home() / pin.path).is_file() for pin in release.files]
         found.append(Holding(suite, release.sizes, _state(held)))
-    for asset in filter(assets.is_imported, assets.ASSETS):
-        held = [(suite_folder(asset) / name).is_file() for name in assets.recorded(asset)]
-        found.append(Holding(asset, {"files": len(held)}, _state(held)))
+    for suite in filter(imported.is_imported, without_pins()):
+        held = [(suite_folder(suite) / name).is_file() for name in imported.recorded(suite)]
+        found.append(Holding(suite, {"files": len(held)}, _state(held)))
     return found
 
 
 def suite_folder(suite: str) -> Path:
     """Where the shared folder keeps a suite's files."""
-    if suite in assets.ASSETS:
+    if suite in without_pins():
         return benchmark_home() / suite
     return benchmark_home() / _release(suite).files[0].path.parent
 
 
 def whole_suite(suite: str, data: Path | None = None) -> list[Task]:
     """Every task of a suite, in order. Nothing is downloaded."""
-    everything = {"langs": "all", "per_lang": PUBLISHED_ROWS} if suite == "mgsm" else {}
+    everything = release.options if (release := find_suite(suite).release) else {}
     return load_suite(suite, SuiteOptions(data=data, offline=True, **everything), seed=0).tasks
 
 
 def prepare(suites: Sequence[str], source: Path | None) -> None:
     """Fill the shared folder from `source`, or else by download: with every file or with none."""
-    if imported := [suite for suite in suites if suite in assets.ASSETS]:
+    if copies := [suite for suite in suites if suite in without_pins()]:
         if len(suites) > 1 or not source:
-            raise BadInput(f"Import it alone, from a copy: data prepare {imported[0]} --source DIR")
-        assets.import_copy(imported[0], source)
+            raise BadInput(f"Import it alone, from a copy: data prepare {copies[0]} --source DIR")
+        imported.import_copy(copies[0], source)
         return
     wanted = [pin for suite in suites for pin in _release(suite).files]
     if source:
@@ -72,12 +81,12 @@ def prepare(suites: Sequence[str], source: Path | None) -> None:
 
 def verify(suite: str, data: Path | None = None) -> None:
     """Raise `BadInput` unless the files and the tasks they give are the published ones."""
-    if suite in assets.ASSETS:
-        assets.verify(suite, data)
+    if suite in without_pins():
+        imported.verify(suite, data)
         return
     release = _release(suite)
     tasks = whole_suite(suite, data)
-    if data:  # MGSM loads a user's files without holding them to its pins.
+    if data:  # A suite may load a user's files without holding them to its pins.
         for pin in release.files:
             read_pinned(pin, locate(pin, data))
     if problem := _departure(tasks, release):
@@ -115,7 +124,7 @@ def _intact(pin: Pin) -> bool:
 
 def _release(suite: str) -> Release:
     if suite not in releases():
-        known = ", ".join([*releases(), *assets.ASSETS])
+        known = ", ".join([*releases(), *without_pins()])
         raise BadInput(
             f"{suite!r} has no published files in the shared folder. Choose from {known}."
         )

@@ -7,13 +7,11 @@ half written.
 import hashlib
 import logging
 import os
-import tomllib
 import uuid
 from collections.abc import Mapping
-from functools import cache
-from importlib import resources
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import platformdirs
 
@@ -33,7 +31,8 @@ class Pin(NamedTuple):
         return hashlib.sha256(content).hexdigest() == self.sha256
 
 
-class Release(NamedTuple):
+@dataclass
+class Release:
     """A suite's published files, and the tasks that they must give."""
 
     files: list[Pin]
@@ -41,23 +40,16 @@ class Release(NamedTuple):
     """The number of tasks in each split, or under `all` where no split is fixed."""
     order: str
     """The digest of the tasks' ids and splits, in order."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The suite's own options under which it gives all of its tasks."""
 
-
-@cache
-def releases() -> dict[str, Release]:
-    """The release of each suite that has published files."""
-    suites = tomllib.loads(resources.files(__package__).joinpath("pins.toml").read_text("utf-8"))
-    return {
-        suite: Release(
-            [
-                Pin(PurePosixPath(entry["folder"], name), sha256, f"{entry['source']}/{name}")
-                for name, sha256 in entry["files"].items()
-            ],
-            entry["sizes"],
-            entry["order"],
-        )
-        for suite, entry in suites.items()
-    }
+    @classmethod
+    def at(cls, source: str, folder: str, files: Mapping[str, str], **fields: Any) -> Self:
+        """`files` has the SHA-256 of each name under the URL `source`. They go into `folder`."""
+        pins = [
+            Pin(PurePosixPath(folder, n), sha256, f"{source}/{n}") for n, sha256 in files.items()
+        ]
+        return cls(pins, **fields)
 
 
 def benchmark_home() -> Path:

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from evolog.tasks.graders import simulation
+from evolog.benchmarks.common import simulation
 from evolog.tasks.suites import SuiteOptions, load_suite
 from tests.support.runs import MODELS, cli, read
 from tests.support.sums import fenced, proposing

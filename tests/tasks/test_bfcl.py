@@ -5,9 +5,9 @@ from importlib.util import find_spec
 
 import pytest
 
+from evolog.benchmarks.bfcl import single_turn as bfcl
+from evolog.benchmarks.bfcl.calls import read_calls
 from evolog.errors import BadInput
-from evolog.tasks.graders import bfcl
-from evolog.tasks.graders.calls import read_calls
 from evolog.tasks.suites import SuiteOptions, load_suite
 from tests.support.runs import MODELS, cli, read
 from tests.support.sums import fenced, proposing

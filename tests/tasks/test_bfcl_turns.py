@@ -9,10 +9,11 @@ from importlib.util import find_spec
 
 import pytest
 
+from evolog.benchmarks.common import simulation
 from evolog.errors import Paused
 from evolog.events.tasks import GraderSpec
 from evolog.sandbox.confined import Confinement
-from evolog.tasks.graders import builtin_grader, simulation
+from evolog.tasks.graders import builtin_grader
 from evolog.tasks.splits import limited
 from evolog.tasks.suites import SuiteOptions, load_suite
 from tests.support.runs import MODELS, artifacts, cli, read
@@ -184,9 +185,9 @@ def test_an_endless_calculation_fails_its_episode_alone(tasks, play, monkeypatch
 
 
 def test_a_world_that_cannot_start_is_not_a_wrong_answer(tasks, play, monkeypatch):
-    source = simulation._source
-    broken = {"bfcl": "import no_such_package", "serve": source("serve")}
-    monkeypatch.setattr(simulation, "_source", broken.get)
+    source = simulation.source_of
+    broken = {"evolog.benchmarks.bfcl.simulator": "import no_such_package"}
+    monkeypatch.setattr(simulation, "source_of", lambda name: broken.get(name) or source(name))
 
     async def idle(world, task):
         pass

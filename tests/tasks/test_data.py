@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from evolog.errors import BadInput, EvologError
 from evolog.tasks import catalogue
-from evolog.tasks.data import releases
+from evolog.tasks.catalogue import releases
 from evolog.tasks.suites import NotDownloaded, SuiteOptions, load_suite
 from evolog_cli.data import data as command
 
@@ -51,7 +51,7 @@ def site(tmp_path, monkeypatch):
         (folder / pin.path.name).write_bytes(content)
         url = f"http://127.0.0.1:{server.server_port}/{pin.path.name}"
         pins.append(pin._replace(sha256=hashlib.sha256(content).hexdigest(), url=url))
-    monkeypatch.setitem(releases(), "mgsm", releases()["mgsm"]._replace(files=pins))
+    monkeypatch.setattr(releases()["mgsm"], "files", pins)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     def stop():
@@ -70,7 +70,7 @@ def test_a_suite_downloads_what_it_needs_once(site, home):
     assert first == load_suite("mgsm", SuiteOptions(), 0)
     assert first == load_suite("mgsm", SuiteOptions(offline=True), 0)
     assert site.requests == ["/mgsm_en.tsv", "/mgsm_es.tsv", "/mgsm_fr.tsv"]
-    assert json.loads(run("list", "--json"))[0]["files"] == "partial"
+    assert "mgsm             partial" in run("list")
 
 
 @pytest.mark.parametrize(

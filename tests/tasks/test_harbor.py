@@ -12,8 +12,7 @@ from evolog.errors import BadInput, Paused
 from evolog.sandbox.confined import Confinement
 from evolog.sandbox.leases import Leases
 from evolog.tasks.graders import builtin_grader
-from evolog.tasks.suites import SuiteOptions, load_suite
-from evolog.tasks.suites.folders import recognise
+from evolog.tasks.suites import SuiteOptions, load_suite, recognise
 from tests.sandbox.images import containers, local_image, podman
 from tests.support.runs import MODELS, cli, events, read, spawn
 from tests.support.sums import fenced
@@ -201,7 +200,7 @@ def test_the_network_takes_both_the_tasks_word_and_the_users(image, tmp_path, mo
             play(greeting(tmp_path, image, config), lambda e: e.container(), network=allowed)
         return started.value.args[0]
 
-    monkeypatch.setattr("evolog.tasks.graders.harbor.start", start)
+    monkeypatch.setattr("evolog.benchmarks.harbor.grader.start", start)
     named = f'[environment]\ndocker_image = "{image}"\n'
     cases = [(named, True), (named, False), (f"{named}allow_internet = false", True)]
     assert [network(*case) for case in cases] == [True, False, False]

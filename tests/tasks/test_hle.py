@@ -8,8 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from evolog.errors import BadInput
-from evolog.tasks.suites import SuiteOptions, load_suite
-from evolog.tasks.suites.hle import require_judge_model
+from evolog.tasks.suites import SuiteOptions, load_suite, require_judge_model
 from tests.support.runs import MODELS, cli, read
 from tests.support.sums import fenced, proposing
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import evolog
+from evolog.benchmarks.common import folders as problems
 from evolog.errors import BadInput, Paused
 from evolog.sandbox.confined import Confinement
 from evolog.tasks.data import benchmark_home
 from evolog.tasks.files import Columns, read_records
-from evolog.tasks.suites import SuiteOptions, load_suite, problems
-from evolog.tasks.suites.folders import recognise
+from evolog.tasks.suites import SuiteOptions, load_suite, recognise
 from evolog.tasks.suites.scripted import read_scripted
 from tests.support import sums
 from tests.support.runs import cli, read

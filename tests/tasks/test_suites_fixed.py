@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 
 from evolog.errors import BadInput
-from evolog.tasks.data import releases
+from evolog.tasks.catalogue import releases
 from evolog.tasks.graders import builtin_grader
 from evolog.tasks.suites import NotDownloaded, SuiteOptions, load_benchmark_path, load_suite
 

@@ -9,12 +9,11 @@ from evolog.runtime import blocks
 from evolog.runtime.compiler import compile_blocks
 
 _GENERAL_ROLES = ("Domain Expert", "Careful Reviewer", "Practical Generalist")
-_ARITHMETIC = ("number", "math", "aflow-gsm8k", "aflow-math")
 
 
 def seven_seeds(info: RunInfo) -> list[Design]:
     spec = info.suite.grader
-    roles = list(blocks.ROLES if spec.name in _ARITHMETIC else _GENERAL_ROLES)
+    roles = list(blocks.ROLES if info.grader.arithmetic else _GENERAL_ROLES)
     # An embedded model is too small to reason its way to a label in the layout asked for.
     constrained = spec.labels and info.settings.model.startswith(LOCAL_PREFIX)
     style: dict[str, Any] = {"answer": "label"} if constrained else {}

@@ -1,14 +1,15 @@
-"""The graders, by name. Each is imported when it is first used."""
+"""The graders, by name: the general ones, and the `evolog.graders` entry points."""
 
 from pkgutil import resolve_name
 
 from evolog.errors import BadInput
 from evolog.events.tasks import GraderSpec
+from evolog.plugins import plugins
 from evolog.tasks.graders.base import Grade, Grader, Services
 from evolog.tasks.graders.user import UserGrader
 from evolog.user_code import Function
 
-__all__ = ["GRADERS", "Grade", "Grader", "Services", "builtin_grader", "make_grader"]
+__all__ = ["GRADERS", "Grade", "Grader", "Services", "builtin_grader", "find_grader", "make_grader"]
 
 GRADERS = {
     "exact": "text:ExactGrader",
@@ -20,20 +21,8 @@ GRADERS = {
     "drop": "overlap:DropGrader",
     "math": "maths:MathGrader",
     "judge": "judge:JudgeGrader",
-    "lawbench": "lawbench:LawBenchGrader",
     "python": "programming:PythonGrader",
-    "humaneval-plus": "programming:HumanEvalPlusGrader",
-    "script": "problems:ScriptGrader",
-    "arc": "problems:ArcGrader",
-    "openevolve": "problems:OpenEvolveGrader",
-    "co-bench": "cobench:CoBenchGrader",
-    "harbor": "harbor:HarborGrader",
-    "bfcl": "bfcl:BfclGrader",
-    "bfcl-multi-turn": "bfcl_turns:BfclTurnsGrader",
-    "automationbench": "automation:AutomationGrader",
-    "aflow-gsm8k": "aflow:AflowGsm8kGrader",
-    "aflow-drop": "aflow:AflowDropGrader",
-    "aflow-math": "aflow:AflowMathGrader",
+    "script": "programming:ScriptGrader",
 }
 
 
@@ -43,10 +32,16 @@ def make_grader(spec: GraderSpec, function: Function | None = None) -> Grader:
 
 
 def builtin_grader(spec: GraderSpec) -> Grader:
-    if spec.name not in GRADERS:
+    return find_grader(spec.name)(spec)
+
+
+def find_grader(name: str) -> type[Grader]:
+    """Only the grader that is asked for is imported."""
+    targets = plugins("graders") | {known: f"{__name__}.{path}" for known, path in GRADERS.items()}
+    if name not in targets:
         raise BadInput(
-            f"There is no grader {spec.name!r}. Choose one of {', '.join(GRADERS)}, "
+            f"There is no grader {name!r}. Choose one of {', '.join(sorted(targets))}, "
             "or give your own as file.py:function."
         )
-    grader: Grader = resolve_name(f"{__name__}.{GRADERS[spec.name]}")(spec)
+    grader: type[Grader] = resolve_name(targets[name])
     return grader

@@ -65,6 +65,10 @@ class Grader(ABC):
     """For problems, the score that no solution can beat, if there is one."""
     bare_answers: ClassVar[bool] = False
     """Whether built-in programs should hand over their final answer without the reasoning."""
+    arithmetic: ClassVar[bool] = False
+    """Whether the tasks are mathematics, so that built-in programs take mathematicians' roles."""
+    uses_labels: ClassVar[bool] = False
+    """Whether answers come from `spec.labels`, which is then filled from the references."""
     needs: ClassVar[tuple[str, ...]] = ()
     """What a suite's loader puts in each reference, for a grader that reads no `task.answer`."""
 

@@ -9,13 +9,10 @@ from evolog.errors import BadInput
 from evolog.events.base import Frozen
 from evolog.events.tasks import GraderSpec
 from evolog.tasks.files.columns import listed
-from evolog.tasks.graders import Grader
+from evolog.tasks.graders import Grader, find_grader
 from evolog.tasks.graders.suggest import suggest_grader
 from evolog.tasks.graders.text import labels_of
 from evolog.tasks.loaded import Loaded
-
-_LABELLED = ("labels", "labels-f1", "lawbench")
-
 
 _TASKS_PER_STRATUM = 6
 
@@ -33,7 +30,7 @@ def with_grader(loaded: Loaded, spec: GraderSpec | None, options: GraderOptions)
     spec = spec or (suite.grader if suite.grader.name else GraderSpec(name=suggest_grader(tasks)))
     if options.rubric and spec.name != "judge":
         raise BadInput("--rubric is for --grader judge.")
-    if spec.name in _LABELLED and not labels:
+    if not (labels or spec.is_users) and find_grader(spec.name).uses_labels:
         labels = labels_of(task for task in tasks if task.split != "test") or labels_of(tasks)
     spec = spec.model_copy(update={"labels": labels, "rubric": options.rubric or spec.rubric})
     sizes = Counter(task.answer for task in tasks)

@@ -16,6 +16,10 @@ from evolog.sandbox.confined import Execution, Job
 from evolog.tasks.graders.base import Grade, Grader
 from evolog.text import clip, fenced_blocks
 
+HARNESS = "evolog.tasks.graders.harness"
+ROOMY: dict[str, Any] = {"memory_mb": 4096, "processes": 512}
+"""Limits under which numerical libraries, with their many threads, can work."""
+
 _FENCE_NAMES = {"python": ("python", "python3", "py"), "bash": ("bash", "sh", "shell")}
 _GLUED_FENCE = re.compile(r"(?<=[^\s`]) ?(?=```\w*+[ \r]*+$)", re.MULTILINE)
 _MAX_REMARKS, _MAX_OUTPUT = 3000, 1500
@@ -54,21 +58,25 @@ class CodeGrader(Grader):
 def harness_job(
     function: str, *arguments: JsonValue, files: Mapping[str, str] | None = None, **fields: Any
 ) -> Job:
-    """A job that calls `module.function` of the harness package."""
-    module, name = function.split(".")
+    """A job that calls `package.module:function`, which may import only the harness of evolog."""
+    module, name = function.split(":")
+    leaf = module.rpartition(".")[2]
+    script = source_of(module).replace(f"from {HARNESS} import", "from . import")
     return Job(
         language="python",
-        source=f"from harness.{module} import {name}",
+        source=f"from harness.{leaf} import {name}",
         function=name,
         arguments=list(arguments),
-        files={**(files or {}), **_harness()},
+        files={**(files or {}), **_harness(), f"harness/{leaf}.py": script},
         **fields,
     )
 
 
 def solution_job(code: str, *arguments: JsonValue, **fields: Any) -> Job:
     """A job that holds a solution for its examiner, and nothing else of the task."""
-    return harness_job("solution.serve", *arguments, files={"solution.py": code}, **fields)
+    return harness_job(
+        f"{HARNESS}.solution:serve", *arguments, files={"solution.py": code}, **fields
+    )
 
 
 class _Verdict(Frozen):
@@ -113,7 +121,12 @@ def transcript(execution: Execution) -> str:
 
 
 @cache
+def source_of(module: str) -> str:
+    """A module's text, for a job. The module itself is not imported."""
+    package, _, leaf = module.rpartition(".")
+    return (resources.files(package) / f"{leaf}.py").read_text("utf-8")
+
+
 def _harness() -> dict[str, str]:
-    folder = resources.files(__package__) / "harness"
-    modules = sorted(entry.name for entry in folder.iterdir() if entry.name.endswith(".py"))
-    return {f"harness/{name}": (folder / name).read_text("utf-8") for name in modules}
+    modules = ("__init__", "plain", "remote", "solution")
+    return {f"harness/{name}.py": source_of(f"{HARNESS}.{name}") for name in modules}

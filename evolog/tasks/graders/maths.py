@@ -28,6 +28,7 @@ _LAYOUT = re.compile(r"\s|\\left\b|\\right\b|\\[!,;]|(?<=\\)[dt](?=frac)")
 
 
 class MathGrader(Grader):
+    arithmetic = True
     answer_format = r"End your reply with the final answer in \boxed{}."
 
     def __init__(self, spec: GraderSpec) -> None:

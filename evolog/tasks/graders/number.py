@@ -74,6 +74,7 @@ class _Amount(NamedTuple):
 
 
 class NumberGrader(Grader):
+    arithmetic = True
     answer_format = 'End your reply with a line of the form "Answer: <number>".'
 
     def check(self, task: Task) -> None:

@@ -1,16 +1,27 @@
-"""Graders for functions with hidden tests.
+"""The graders for a user's own coding tasks: `python` and `script`.
 
-The tests run in one confined job and the answer in another, and only plain data passes between
+Python tests run in one confined job and the answer in another, and only plain data passes between
 them. So the answer cannot read the tests, and nothing it prints, exits with or returns as an
 object can stand for a pass.
 """
 
 import ast
 import re
+from typing import ClassVar
 
-from evolog.events.tasks import Task
+from evolog.events.tasks import Language, Task
+from evolog.sandbox.confined import Job
 from evolog.tasks.graders.base import Grade, Services
-from evolog.tasks.graders.code import CodeGrader, graded, harness_job, solution_job
+from evolog.tasks.graders.code import (
+    HARNESS,
+    CodeGrader,
+    crashed,
+    feedback,
+    graded,
+    harness_job,
+    solution_job,
+    transcript,
+)
 from evolog.tasks.graders.harness.asserts import is_test
 from evolog.text import fenced_blocks
 
@@ -42,31 +53,11 @@ class PythonGrader(CodeGrader):
 
     async def grade(self, task: Task, result: str, services: Services) -> Grade:
         prefix, entry_point = _text(task, "prefix"), _text(task, "entry_point")
-        tests = harness_job("asserts.run", prefix, entry_point, _tests(task), timeout_s=60)
+        tests = harness_job(
+            f"{HARNESS}.asserts:run", prefix, entry_point, _tests(task), timeout_s=60
+        )
         code = self.code(result, *([entry_point] if entry_point else _CALLED.findall(_tests(task))))
         answer = solution_job(code, prefix, entry_point, timeout_s=self.timeout_s)
-        return graded(*await services.confinement.run_pair(tests, answer))
-
-
-class HumanEvalPlusGrader(CodeGrader):
-    """1 if the outputs equal the canonical solution's on every base and plus input."""
-
-    needs = ("prefix", "entry_point", "canonical_solution", "atol", "inputs")
-
-    async def grade(self, task: Task, result: str, services: Services) -> Grade:
-        prefix, entry_point = _text(task, "prefix"), _text(task, "entry_point")
-        tests = harness_job(
-            "outputs.run",
-            prefix + _text(task, "canonical_solution"),
-            entry_point,
-            task.reference["inputs"],
-            task.reference["atol"],
-            timeout_s=175,
-            memory_mb=4096,
-        )
-        answer = solution_job(
-            self.code(result, entry_point), prefix, entry_point, timeout_s=60, memory_mb=4096
-        )
         return graded(*await services.confinement.run_pair(tests, answer))
 
 
@@ -79,3 +70,34 @@ def _tests(task: Task) -> str:
     if tests.lstrip().startswith("```"):
         tests = "\n".join(code for _, code in fenced_blocks(tests))
     return f"{_text(task, 'setup')}\n{tests}".replace("\r\n", "\n")
+
+
+class ScriptGrader(CodeGrader):
+    """1 if a bash script succeeds, and the verification script then does in the same folder."""
+
+    language: ClassVar[Language] = "bash"
+    ceiling = 1.0
+    answer_format = (
+        "Give one fenced bash block. It runs in an empty folder, without a network, and can write "
+        "nowhere else."
+    )
+    timeout_s: float = 60
+
+    def check(self, task: Task) -> None:
+        if "verification_script" not in task.reference:
+            super().check(task)
+
+    async def grade(self, task: Task, result: str, services: Services) -> Grade:
+        if not (code := self.code(result)):
+            return Grade(score=0, crashed=True, feedback="The reply holds no script.")
+        verification = str(task.reference.get("verification_script", task.answer) or "")
+        solution, verified = await services.confinement.run_and_check(
+            Job(language="bash", source=code, timeout_s=self.timeout_s),
+            Job(language="bash", source=verification, timeout_s=self.timeout_s),
+        )
+        if verified is None:
+            return crashed(solution, str(solution.error))
+        if verified.error is None:
+            return Grade(score=1, feedback=transcript(solution))
+        remarks = f"The verification failed.\n{transcript(verified)}\nThe solution ended with:"
+        return Grade(score=0, feedback=feedback(solution, remarks))

@@ -104,6 +104,8 @@ class ChoiceGrader(Grader):
 class LabelsF1Grader(Grader):
     """F1 of the labels named against the reference's, which `;` separates."""
 
+    uses_labels = True
+
     def __init__(self, spec: GraderSpec) -> None:
         super().__init__(spec)
         self.answer_format = (

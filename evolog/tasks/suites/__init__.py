@@ -1,73 +1,128 @@
-"""The benchmark suites, by name. Each is imported when it is first used."""
+"""What a suite of tasks is, and finding one among the `evolog.suites` entry points."""
 
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any, NamedTuple, Self
+
+from pydantic import ConfigDict, Field, PrivateAttr
 
 from evolog.errors import BadInput
+from evolog.events.base import Frozen
+from evolog.events.settings import Conditions
+from evolog.events.tasks import Suite, Task
 from evolog.plugins import plugins
-from evolog.tasks.suites.base import Loader, NotDownloaded, SuiteOptions, TaskSet
+from evolog.tasks.data import Release, benchmark_home
 
-__all__ = [
-    "SUITES",
-    "NotDownloaded",
-    "SuiteOptions",
-    "TaskSet",
-    "load_benchmark_path",
-    "load_suite",
-    "suite_names",
-]
-
-SUITES = {
-    "mgsm": "mgsm:load",
-    "gsm8k": "reasoning:load_gsm8k",
-    "math": "reasoning:load_math",
-    "drop": "reasoning:load_drop",
-    "humaneval": "programming:load_humaneval",
-    "humaneval-plus": "programming:load_humaneval_plus",
-    "mbpp": "programming:load_mbpp",
-    "symptom2disease": "classification:load_symptom2disease",
-    "lawbench": "classification:load_lawbench",
-    "co-bench": "cobench:load",
-    "arc-agi-2": "arc:load",
-    "alphaevolve-math": "openevolve:load_math",
-    "symbolic-regression": "openevolve:load_regression",
-    "algotune": "openevolve:load_algotune",
-    "terminal-bench": "harbor:load_terminal_bench",
-    "swe-bench-verified": "harbor:load_swe_bench",
-    "bfcl": "bfcl:load",
-    "bfcl-multi-turn": "bfcl:load_multi_turn",
-    "automationbench": "automation:load",
-    "hle": "hle:load_holdout",
-    "hle-text": "hle:load_text",
-    "hle-full": "hle:load_full",
-    "gaia": "assets:refuse_search",
-    "tau3": "assets:refuse_search",
-}
-
-# The options that only some suites take. The rest apply to all.
-_TAKEN_BY = {
-    "langs": ["mgsm"],
-    "per_lang": ["mgsm"],
-}
 # Other tools' names for the validation split.
 _SPLIT_ALIASES = {"val": "validation", "validate": "validation", "search": "validation"}
 
 
+class SuiteOptions(Frozen):
+    """Where to load a suite from. A subclass adds a suite's own options, each of them a flag."""
+
+    model_config = ConfigDict(extra="allow")  # `load_suite` knows which suite is meant.
+
+    data: Path | None = Field(None, description="Folder with local copies of a suite's files.")
+    offline: bool = Field(False, description="Raise NotDownloaded rather than download.")
+    _conditions: Conditions = PrivateAttr(default_factory=Conditions)  # A field would be a flag.
+
+    @property
+    def conditions(self) -> Conditions:
+        """The run's, which say what confines a benchmark's own code."""
+        return self._conditions
+
+    def under(self, conditions: Conditions) -> Self:
+        options = self.model_copy()
+        options._conditions = conditions
+        return options
+
+
+class TaskSet(NamedTuple):
+    suite: Suite
+    tasks: list[Task]
+
+
+Loader = Callable[[SuiteOptions, int], TaskSet]
+"""Loads a suite, given the options and the run's seed. Bad files raise `BadInput`."""
+
+
+class NotDownloaded(BadInput):
+    """A suite's files are not in the shared folder, and the options forbid a download."""
+
+    def __init__(self, placeholder: TaskSet) -> None:
+        name = placeholder.suite.name
+        super().__init__(
+            f"The files of {name} are not in {benchmark_home()}. "
+            f"Run `evolog data prepare {name} --download`, or name a copy with --data."
+        )
+        self.placeholder = placeholder
+        """Enough to plan a run: the tasks' count, groups, strata and splits, but no text."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """A suite that declares more than its loader. An entry point names this, or a plain loader."""
+
+    load: Callable[[Any, int], TaskSet]
+    """A `Loader`, which is given an instance of `options`."""
+    options: type[SuiteOptions] = SuiteOptions
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Settings that suit it, unless the user sets them. Another method's are passed over."""
+    needs_judge_model: bool = False
+    """Its scores depend on the judge, which therefore never falls back on the solver's model."""
+    find_problems: Callable[[Path], Iterable[Path]] = lambda folder: ()
+    """Where a folder holds problems of this suite, so that the folder can stand for its name."""
+    release: Release | None = None
+    """Its pinned files, for `evolog data`."""
+    imported: bool = False
+    """It has no pins, and `evolog data prepare --source` keeps a copy of the user's files."""
+
+
 def suite_names() -> list[str]:
-    """The built-in suites, and those that other packages add as `evolog.suites` entry points."""
-    return list({**SUITES, **plugins("suites")})
+    return sorted(plugins("suites"))
+
+
+def find_suite(name: str) -> Benchmark:
+    if name not in plugins("suites"):
+        raise BadInput(f"There is no suite {name!r}. Choose one of {', '.join(suite_names())}.")
+    found = resolve_name(plugins("suites")[name])
+    return found if isinstance(found, Benchmark) else Benchmark(found)
+
+
+def all_suites() -> dict[str, Benchmark]:
+    """This imports every suite, so a run on a task file should not need it."""
+    return {name: find_suite(name) for name in suite_names()}
+
+
+def suites_taking(option: str) -> list[str]:
+    return [name for name, suite in all_suites().items() if option in suite.options.model_fields]
+
+
+def recognise(folder: Path) -> str | None:
+    """The suite whose problems a folder holds, or None if they are of no suite or of several."""
+    suites = all_suites() if folder.is_dir() else {}
+    found = [(path, name) for name, suite in suites.items() for path in suite.find_problems(folder)]
+    places = {path for path, _ in found}
+    # The files within a problem may look like anything, even like another suite's problem.
+    names = {name for path, name in found if places.isdisjoint(path.parents)}
+    return names.pop() if len(names) == 1 else None
+
+
+def require_judge_model(suite: Suite, judge_model: str | None) -> None:
+    lacking = suite.grader.name == "judge" and not judge_model
+    if lacking and suite.name in suite_names() and find_suite(suite.name).needs_judge_model:
+        raise BadInput(f"{suite.name} is scored by a model. Name it with --judge-model.")
 
 
 def load_suite(name: str, options: SuiteOptions, seed: int) -> TaskSet:
-    if name not in suite_names():
-        raise BadInput(f"There is no suite {name!r}. Choose one of {', '.join(suite_names())}.")
-    for option, suites in _TAKEN_BY.items():
-        if getattr(options, option) is not None and name not in suites:
-            flag = "--" + option.replace("_", "-")
-            raise BadInput(f"{flag} applies to {', '.join(suites)}, not {name}. Leave it out.")
-    loader: Loader = resolve_name(
-        f"{__name__}.{SUITES[name]}" if name in SUITES else plugins("suites")[name]
-    )
-    return loader(options, seed)
+    suite = find_suite(name)
+    own = suite.options.model_validate(dict(options)).under(options.conditions)
+    for option in own.model_extra or ():
+        flag, takers = "--" + option.replace("_", "-"), ", ".join(suites_taking(option))
+        raise BadInput(f"{flag} applies to {takers or 'no suite'}, not {name}. Leave it out.")
+    return suite.load(own, seed)
 
 
 def load_benchmark_path(text: str, options: SuiteOptions, seed: int) -> TaskSet:

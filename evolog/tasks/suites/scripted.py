@@ -11,7 +11,7 @@ from evolog.events.tasks import GraderSpec, Suite, Task
 from evolog.tasks.files.json_rows import nested
 from evolog.tasks.files.values import as_json
 from evolog.tasks.splits import split_tasks
-from evolog.tasks.suites.base import TaskSet
+from evolog.tasks.suites import TaskSet
 
 _MAX_SCRIPT_BYTES = 128 << 10
 """Linux passes no longer argument to a program."""

@@ -1,1 +1,0 @@
-"""Published agents as base solvers: OpenHands and Terminus 2, each on its own SDK."""

@@ -1,1 +1,0 @@
-"""Drivers of benchmarks' own packages. They run in confined jobs and import nothing of evolog."""
