@@ -7,8 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from evolog.errors import BadInput, Paused
 from evolog.events.settings import Conditions
 from evolog.sandbox.confined import Confinement, Job, needs_containers
-from evolog.sandbox.launcher import obstacle, require_confinement
+from evolog.sandbox.launcher import require_confinement, unsupported_reason
 from evolog.sandbox.leases import Leases
+
+
+def why_unavailable(conditions: Conditions) -> str | None:
+    """Why confined code cannot run under these conditions, or None if it can."""
+    try:
+        require_backend(conditions)
+    except BadInput as error:
+        return str(error)
+    return None
 
 
 def require_backend(conditions: Conditions) -> None:
@@ -41,7 +50,11 @@ async def _try_a_job(conditions: Conditions) -> None:
                 Job(language="python", source="import numpy"), Job(language="bash", source=":")
             )
     except Paused as error:
-        cause = obstacle() if conditions.sandbox == "auto" and not conditions.scheduler else None
+        cause = (
+            unsupported_reason()
+            if conditions.sandbox == "auto" and not conditions.scheduler
+            else None
+        )
         otherwise = f" It needs a container because {cause}" if cause else ""
         raise BadInput(
             f"Model-written code cannot be confined, so it is not run. {error}{otherwise}"

@@ -23,7 +23,7 @@ from evolog.events.settings import Sandbox
 from evolog.events.tasks import Language
 from evolog.sandbox.container_launcher import ContainerLauncher
 from evolog.sandbox.jail.wire import HEADER, Kind, frame
-from evolog.sandbox.launcher import Launcher, Stream, obstacle
+from evolog.sandbox.launcher import Launcher, Stream, unsupported_reason
 from evolog.sandbox.leases import Leases, reap
 from evolog.text import clip, well_formed
 
@@ -85,7 +85,7 @@ class Execution(Frozen):
 
 
 def needs_containers(sandbox: Sandbox) -> bool:
-    return sandbox == "container" or (sandbox == "auto" and obstacle() is not None)
+    return sandbox == "container" or (sandbox == "auto" and unsupported_reason() is not None)
 
 
 class Confinement:
@@ -111,8 +111,8 @@ class Confinement:
 
     async def run(self, job: Job, llm: Llm | None = None) -> Execution:
         """With `llm`, a Python job has the globals `llm` and `llm_batch`."""
-        async with self._core(1) as core, self._warden(core, llm, job) as warden:
-            return await warden.run(job)
+        async with self._core(1) as core, self._supervisor(core, llm, job) as supervisor:
+            return await supervisor.run(job)
 
     async def run_and_check(self, job: Job, check: Job) -> tuple[Execution, Execution | None]:
         """Run `job` and, if it succeeds, `check` in the folder that it leaves.
@@ -121,9 +121,9 @@ class Confinement:
         """
         if check.files or check.binary_files:
             raise ValueError("A check takes no files: the job could leave links in their place.")
-        async with self._core(1) as core, self._warden(core, None, job, check) as warden:
-            execution = await warden.run(job)
-            return execution, None if execution.error else await warden.run(check)
+        async with self._core(1) as core, self._supervisor(core, None, job, check) as supervisor:
+            execution = await supervisor.run(job)
+            return execution, None if execution.error else await supervisor.run(check)
 
     async def run_pair(
         self, client: Job, server: Job, llm: Llm | None = None
@@ -137,8 +137,8 @@ class Confinement:
         """
         async with (
             self._core(2) as core,
-            self._warden(core, llm, server) as serving,
-            self._warden(core, None, client) as asking,
+            self._supervisor(core, llm, server) as serving,
+            self._supervisor(core, None, client) as asking,
         ):
             answer = await serving.start(server, paired=True)
             if isinstance(answer, Execution):
@@ -157,7 +157,9 @@ class Confinement:
             yield core
 
     @asynccontextmanager
-    async def _warden(self, core: "_Core", llm: Llm | None, *jobs: Job) -> AsyncIterator["_Warden"]:
+    async def _supervisor(
+        self, core: "_Core", llm: Llm | None, *jobs: Job
+    ) -> AsyncIterator["_Supervisor"]:
         async with AsyncExitStack() as stack:
             try:
                 reader, writer = await stack.enter_async_context(self._launcher.connect(jobs))
@@ -165,7 +167,7 @@ class Confinement:
                 raise _fault(str(error)) from error
             self._streams.add(writer)
             stack.callback(self._streams.discard, writer)
-            yield _Warden((reader, writer), core, llm)
+            yield _Supervisor((reader, writer), core, llm)
 
 
 class _Core:
@@ -197,8 +199,8 @@ class _LlmRequest(Frozen):
     max_tokens: int = Field(gt=0, lt=2**31)
 
 
-class _Warden:
-    """The host's end of the stream to one warden."""
+class _Supervisor:
+    """The host's end of the stream to one supervisor."""
 
     def __init__(self, stream: Stream, core: _Core, llm: Llm | None) -> None:
         self._reader, self._writer = stream

@@ -1,8 +1,8 @@
-"""Starting wardens in containers, for machines without Landlock.
+"""Starting supervisors in containers, for machines without Landlock.
 
 A container has no network, mount or capability, and only its scratch folder is writable. It holds
-one warden at a time, and is used again only if nothing of the last is left. The jail is sent over
-the stream, so any image with Python will do.
+one supervisor at a time, and is used again only if nothing of the last is left. The jail is sent
+over the stream, so any image with Python will do.
 """
 
 import asyncio
@@ -51,7 +51,7 @@ main("{_SCRATCH}")
 
 
 class _Size(NamedTuple):
-    """The warden holds a job to its limits. The container's own lie beyond, as a second line."""
+    """A container's limits. They lie beyond those that the supervisor holds a job to."""
 
     memory_mb: int
     processes: int
@@ -79,7 +79,7 @@ class _Guest:
     stack: contextlib.AsyncExitStack
 
     async def reset(self) -> bool:
-        """End the warden. Whether the container is then as it was when new."""
+        """End the supervisor. Whether the container is then as it was when new."""
         end = frame(Kind.END, b"")
         self.writer.write(end)
         with contextlib.suppress(asyncio.IncompleteReadError, OSError):  # Also a timeout.
@@ -112,7 +112,7 @@ class ContainerLauncher:
 
     @contextlib.asynccontextmanager
     async def connect(self, jobs: Sequence["Job"]) -> AsyncIterator[Stream]:
-        """A stream to a new warden, in a container that is big enough for these jobs."""
+        """A stream to a new supervisor, in a container that is big enough for these jobs."""
         size = _Size.of(jobs)
         guest = self._take_idle(size) or await self._start(size)
         async with contextlib.AsyncExitStack() as unless_reset:

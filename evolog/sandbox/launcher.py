@@ -34,11 +34,11 @@ _BOOT = (
 
 def require_confinement() -> None:
     """Raise `BadInput`, saying how to get confinement, unless this machine offers it."""
-    if cause := obstacle():
+    if cause := unsupported_reason():
         raise BadInput(f"Model-written code cannot be confined here, so it is not run: {cause}")
 
 
-def obstacle() -> str | None:
+def unsupported_reason() -> str | None:
     """Why this machine cannot confine a process without a container, if it cannot."""
     elsewhere = "Run evolog on Linux 5.13 or later; WSL 2 or a virtual machine will do."
     if sys.platform != "linux":
@@ -62,7 +62,7 @@ def obstacle() -> str | None:
 
 
 class Launcher:
-    """Keeps one warm parent process, and has it fork a warden for each stream."""
+    """Keeps one warm parent process, and has it fork a supervisor for each stream."""
 
     def __init__(self) -> None:
         self._parent: subprocess.Popen[bytes] | None = None
@@ -74,7 +74,7 @@ class Launcher:
 
     @contextlib.asynccontextmanager
     async def connect(self, jobs: object) -> AsyncIterator[Stream]:
-        """A stream to a new warden. Leaving this ends the warden and its job."""
+        """A stream to a new supervisor. Leaving this ends the supervisor and its job."""
         if self._parent and self._parent.poll() is not None:
             await self.close()
         control = self._control or self._start()

@@ -44,7 +44,7 @@ class Cluster:
             client.wait_for_workers(count, timeout=60)
 
     def busy(self):
-        """The workers that have a job: below the warm parent are its warden and itself."""
+        """The workers that have a job: below the warm parent are its supervisor and itself."""
         alive = [worker for worker in self.workers if worker.poll() is None]
         return [w for w in alive if len(psutil.Process(w.pid).children(recursive=True)) > 2]
 

@@ -250,13 +250,13 @@ def test_ctrl_c_does_not_fail_a_job(tmp_path):
         assert "exit_code=0" in host.stdout.read()
 
 
-def test_a_killed_warden_pauses_and_takes_its_job_along(run):
+def test_a_killed_supervisor_pauses_and_takes_its_job_along(run):
     processes = []
 
     async def llm(prompts, *_):
-        warden, job, child = map(int, prompts[0].split())
+        supervisor, job, child = map(int, prompts[0].split())
         processes.extend([job, child])
-        os.kill(warden, signal.SIGKILL)
+        os.kill(supervisor, signal.SIGKILL)
         return [""]
 
     source = "import os, subprocess as s; p = s.Popen(['sleep', '60'], start_new_session=True)\n"

@@ -61,7 +61,7 @@ def f():
                 held = os.pread(memory.fileno(), end - start, start)
                 found = found or bool(re.search(b"(needle){9}", held))
     return [os.listdir(), sum(map(str.isdecimal, os.listdir("/proc"))), found]"""
-    # The first process, the warm one, the warden and the job.
+    # The first process, the warm one, the supervisor and the job.
     assert run(python(source, function="f")).value == [[], 4, False]
     assert run(python(source, function="f", files=first.files)).value == [["secret"], 4, True]
     assert containers(image) == used != []
@@ -105,7 +105,7 @@ def f():
         "read": attempt(lambda: open("{tmp_path}/secret").read()),
         "write": attempt(lambda: str(open("/tmp/x", "w"))),
         "shared": attempt(lambda: str(open("/dev/shm/x", "w"))),
-        "warden": attempt(lambda: str(open(f"/proc/{{os.getppid()}}/mem", "rb"))),
+        "supervisor": attempt(lambda: str(open(f"/proc/{{os.getppid()}}/mem", "rb"))),
         "stream": attempt(lambda: str(open("/proc/1/fd/1", "wb"))),
         "signal": attempt(lambda: os.kill(os.getppid(), 9)),
     }}"""

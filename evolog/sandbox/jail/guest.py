@@ -1,4 +1,4 @@
-"""The first process of a container for jobs. It joins the standard streams to one warden at a time.
+"""A job container's first process, which joins the standard streams to one supervisor at a time.
 
 The container stands in for Landlock, and all else is as on the host. When its input ends, as when
 evolog is killed, or when a job leaves anything behind, this process ends and takes the container
@@ -13,7 +13,7 @@ import threading
 from pathlib import Path
 from typing import NoReturn
 
-from . import linux, parent, seccomp, warden
+from . import linux, parent, seccomp, supervisor
 from .runner import Policy
 from .wire import Kind, Link
 
@@ -27,7 +27,7 @@ def main(scratch: str) -> NoReturn:
     if os.fork() == 0:
         try:
             near.close()
-            _fork_wardens(far, Path(scratch))
+            _fork_supervisors(far, Path(scratch))
         finally:
             os._exit(1)
     far.close()
@@ -46,13 +46,13 @@ def _pass_in(near: socket.socket) -> None:
         os._exit(0)
 
 
-def _fork_wardens(stream: socket.socket, scratch: Path) -> None:
+def _fork_supervisors(stream: socket.socket, scratch: Path) -> None:
     """This process never reads the stream, so no job inherits anything of another."""
     parent.warm_up()
     policy = Policy(None, seccomp.compile_filter(None))
     while True:
         if os.fork() == 0:
-            warden.serve(stream, scratch, policy)
+            supervisor.serve(stream, scratch, policy)
             os._exit(0)
         _, failed = os.wait()
         shutil.rmtree(scratch, ignore_errors=True)  # As a mount, the folder itself stays.

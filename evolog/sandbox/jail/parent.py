@@ -9,19 +9,19 @@ import socket
 import tempfile
 from pathlib import Path
 
-from . import landlock, seccomp, warden
+from . import landlock, seccomp, supervisor
 from .runner import Policy
 
 _PRELOADED = "collections copy decimal fractions hashlib heapq itertools math re string typing"
 
 
 def main(control_descriptor: int, temporary_folder: str) -> None:
-    """Fork a warden for each stream sent over the control socket, until that closes."""
+    """Fork a supervisor for each stream sent over the control socket, until that closes."""
     warm_up()
     policy = Policy(landlock.readable_paths(), seccomp.compile_filter(landlock.version()))
     root = Path(tempfile.mkdtemp(prefix="evolog-", dir=temporary_folder)).resolve()
     control = socket.socket(fileno=control_descriptor)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel collects the wardens.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel collects the supervisors.
     try:
         while streams := socket.recv_fds(control, 1, 1)[1]:
             with socket.socket(fileno=streams[0]) as stream:
@@ -30,15 +30,15 @@ def main(control_descriptor: int, temporary_folder: str) -> None:
                         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                         control.close()
                         scratch = root / f"scratch-{os.urandom(6).hex()}"
-                        warden.serve(stream, scratch, policy)
-                        warden.remove(scratch)
+                        supervisor.serve(stream, scratch, policy)
+                        supervisor.remove(scratch)
                     finally:
                         os._exit(0)
     finally:
         control.close()
         with contextlib.suppress(ChildProcessError):
             os.wait()  # With SIGCHLD ignored, this waits for them all.
-        warden.remove(root)
+        supervisor.remove(root)
 
 
 def warm_up() -> None:

@@ -1,7 +1,7 @@
-"""The system calls that the filter refers to the warden, which can tell whose the target is.
+"""The system calls that the filter refers to the supervisor, which can tell whose the target is.
 
-A check of a path could be raced by a job that swaps a link. So the warden opens the file, checks
-what it opened, and changes that itself.
+A check of a path could be raced by a job that swaps a link. So the supervisor opens the file,
+checks what it opened, and changes that itself.
 """
 
 import contextlib

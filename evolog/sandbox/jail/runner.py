@@ -21,7 +21,7 @@ from .usage import proc_fields
 from .wire import Kind, Link
 
 CHANNEL = 3
-"""The descriptor of a Python job's link to its warden."""
+"""The descriptor of a Python job's link to its supervisor."""
 _SOURCE_NAME = "main.py"
 _MAX_OPEN_FILES = 512
 

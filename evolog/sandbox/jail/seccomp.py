@@ -15,9 +15,9 @@ from .syscalls import NUMBERS
 
 SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 SETTINGS = ("prlimit64", *(f"sched_set{x}" for x in ("affinity", "attr", "param", "scheduler")))
-"""These and `SIGNALS` take a process first, and the warden checks that it is the job's."""
+"""These and `SIGNALS` take a process first, and the supervisor checks that it is the job's."""
 FILE_CHANGES = ("chmod", "fchmod", "fchmodat", "utimensat")
-"""The warden does these on the job's behalf, within the scratch folder."""
+"""The supervisor does these on the job's behalf, within the scratch folder."""
 
 _FORBIDDEN = """
     socket connect bind sendmsg sendmmsg
@@ -60,7 +60,11 @@ def _fail(number: int) -> bytes:
     return _op(_RETURN, 0x00050000 | number)
 
 
-_ALLOW, _ASK_WARDEN, _DENY = _op(_RETURN, 0x7FFF0000), _op(_RETURN, 0x7FF00000), _fail(errno.EPERM)
+_ALLOW, _ASK_SUPERVISOR, _DENY = (
+    _op(_RETURN, 0x7FFF0000),
+    _op(_RETURN, 0x7FF00000),
+    _fail(errno.EPERM),
+)
 
 
 def _by_argument(
@@ -76,8 +80,8 @@ def compile_filter(landlock_version: int | None) -> bytes:
         **dict.fromkeys(_FORBIDDEN.split(), _DENY),
         **dict.fromkeys(_UNSUPPORTED.split(), _fail(errno.EOPNOTSUPP)),
         **dict.fromkeys(_IGNORED.split(), _fail(0)),
-        **dict.fromkeys(SIGNALS + FILE_CHANGES, _ASK_WARDEN),
-        **dict.fromkeys(SETTINGS, _by_argument(0, (0,), _ALLOW, _ASK_WARDEN)),
+        **dict.fromkeys(SIGNALS + FILE_CHANGES, _ASK_SUPERVISOR),
+        **dict.fromkeys(SETTINGS, _by_argument(0, (0,), _ALLOW, _ASK_SUPERVISOR)),
         "clone": _by_argument(0, (0,), _ALLOW, _DENY, _CLONE_UNTRACED_OR_NEW_USER),
         "ioctl": _by_argument(1, _IOCTLS, _ALLOW, _fail(errno.ENOTTY)),
         "fcntl": _by_argument(1, _FORBIDDEN_FCNTLS, _DENY, _ALLOW),

@@ -1,7 +1,7 @@
 """Every process and thread of a job, held with ptrace.
 
 None can run before it is counted, none can leave by `setsid` or by being orphaned, and the kernel
-kills them all if the warden dies. Resource limits offer none of this, and do not bind root.
+kills them all if the supervisor dies. Resource limits offer none of this, and do not bind root.
 """
 
 import contextlib

@@ -13,7 +13,7 @@ MAX_MESSAGE_BYTES = 256 << 20
 
 class Kind(IntEnum):
     JOB = 1
-    """To a warden: a job, as JSON."""
+    """To a supervisor: a job, as JSON."""
     REPLY = 2
     """To a job: the answer to its last `LLM` or `PEER` frame."""
     LLM = 3
@@ -23,11 +23,11 @@ class Kind(IntEnum):
     VALUE = 5
     """From a job: its function's result, as JSON."""
     DONE = 6
-    """From a warden: how the job ended, as JSON."""
+    """From a supervisor: how the job ended, as JSON."""
     FAULT = 7
-    """From a warden: why the job could not be run."""
+    """From a supervisor: why the job could not be run."""
     END = 8
-    """To a warden: stop, as if the stream had ended. From its container: ready for the next."""
+    """To a supervisor: stop, as if the stream had ended. From its container: ready for the next."""
 
 
 def frame(kind: Kind, payload: bytes) -> bytes:

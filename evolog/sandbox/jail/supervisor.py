@@ -1,7 +1,7 @@
 """Runs the jobs that arrive on one stream, in turn and in one scratch folder.
 
-The warden is not confined, and runs nothing of a job's. When the stream ends, for whatever reason,
-it kills the job.
+The supervisor is not confined, and runs nothing of a job's. When the stream ends, for whatever
+reason, it kills the job.
 """
 
 import base64
