@@ -1,76 +1,100 @@
-"""Conversations as rows: the last turn, if the assistant's, is the answer and is never shown."""
+"""Conversations, in OpenAI's shape or ShareGPT's, and the images that they carry."""
 
-from typing import NamedTuple
-
-from pydantic import JsonValue
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from evolog.errors import BadInput
-from evolog.tasks.files.columns import USUAL_NAMES, Columns, column_key
-from evolog.tasks.files.json_rows import is_chat, nested
-from evolog.tasks.files.records import Records
+from evolog.events.tasks import Turn
+from evolog.text import well_formed
 
-_INSTRUCTING = ("system", "developer")
-
-
-class _Turn(NamedTuple):
-    role: str
-    text: str
-
-
-def flattened(records: Records, columns: Columns) -> Records:
-    """The rows with a prompt and an answer for their `messages`, unless they need none."""
-    first = records.rows[0][1]
-    column = next((name for name in first if column_key(name) == "messages"), None)
-    if not column or columns.prompt_column or columns.template:
-        return records
-    keys = set(map(column_key, first))
-    has_answer = columns.answer_column or keys.intersection(USUAL_NAMES["answer"].split())
-    if (has_answer and keys & columns.prompt_keys()) or not is_chat(nested(first[column])):
-        return records
-    return Records(records.name, [(n, _row(n, cells, column)) for n, cells in records.rows])
+_ROLES = (
+    dict.fromkeys(["system", "developer"], "system")
+    | dict.fromkeys(["user", "human"], "user")
+    | dict.fromkeys(["assistant", "gpt", "chatgpt", "ai", "bot", "model"], "assistant")
+)
+_IMAGE_START = re.compile(
+    rb"(?s)(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
+)
+_MAX_IMAGE_BYTES = 20 * 2**20
 
 
-def _row(number: int, cells: dict[str, JsonValue], column: str) -> dict[str, JsonValue]:
-    try:
-        turns = _turns(nested(cells.get(column)))
-    except ValueError as error:
-        raise BadInput(f"Row {number} {error}. Correct it or delete the row.") from None
-    row = {name: cell for name, cell in cells.items() if column_key(name) != "prompt"}
-    del row[column]
-    if turns[-1].role == "assistant":
-        answer = turns.pop().text
-        if "answer" not in map(column_key, row):
-            row["answer"] = answer
-    return row | {"prompt": _prompt(turns)}
+def conversation(
+    messages: Sequence[object], folder: Path | None = None
+) -> tuple[tuple[Turn, ...] | None, str, tuple[str, ...] | None]:
+    """A task's `turns`, `prompt` and `images`. Without a folder, no image is read from a path."""
+    turns = [turn(message, folder) for message in messages]
+    # Some files put the question itself in a system turn, and have no other.
+    spoken = [place for place, each in enumerate(turns) if each.role != "system"] or [-1]
+    if not turns or turns[spoken[-1]].role == "assistant":
+        raise BadInput("The conversation does not end in a user's turn")
+    last = turns.pop(spoken[-1])
+    return tuple(turns) or None, last.content, last.images
 
 
-def _prompt(turns: list[_Turn]) -> str:
-    """The turns in order. Speakers are named only where there has been an exchange."""
-    spoken = [turn.role for turn in turns if turn.role not in _INSTRUCTING]
-    if spoken == ["user"]:
-        return "\n\n".join(turn.text for turn in turns if turn.text)
-    return "\n\n".join(f"{role.capitalize()}: {text}" for role, text in turns if spoken)
-
-
-def _turns(messages: JsonValue) -> list[_Turn]:
-    if not (isinstance(messages, list) and messages):
-        raise ValueError("has no list of messages")
-    return list(map(_turn, messages))
-
-
-def _turn(message: JsonValue) -> _Turn:
+def role_of(message: object) -> str | None:
+    """The speaker, if this has the shape of a message."""
     match message:
-        case {"tool_calls": [_, *_]} | {"function_call": dict()}:
-            raise ValueError("holds a tool call, which a task cannot")
-        case {"role": str(role), "content": str(text)}:
-            return _Turn(role.lower(), text.strip("\n"))
-        case {"role": str(role), "content": list(parts)}:
-            return _Turn(role.lower(), "\n".join(map(_text, parts)))
-    raise ValueError("has a message without a role and its content")
+        case {"role": str(name)} | {"from": str(name), "value": _} | {"type": str(name)}:
+            if "content" in message or "value" in message or "tool_calls" in message:
+                return _ROLES.get(name.lower())
+    return None
 
 
-def _text(part: JsonValue) -> str:
-    match part:
-        case {"text": str(text)}:
-            return text
-    raise ValueError("holds content other than text, such as an image")
+def is_chat(cell: object) -> bool:
+    return isinstance(cell, list) and bool(cell) and role_of(cell[0]) is not None
+
+
+def reply_in(cell: object) -> object:
+    """The assistant's message that a cell is, ends in, or holds as an API's response; else None."""
+    match cell:
+        case [*_, inner] | {"choices": [inner, *_]} | {"message": inner} | {"body": inner}:
+            return reply_in(inner)
+    return cell if role_of(cell) == "assistant" else None
+
+
+def turn(message: Any, folder: Path | None = None) -> Turn:
+    if not (role := role_of(message)) or message.get("tool_calls") or message.get("function_call"):
+        raise BadInput("A message is a tool's call or result, or lacks a role or content")
+    content = message.get("content", message.get("value"))
+    texts, images = [], []
+    for part in content if isinstance(content, list) else [content]:
+        match part:
+            case str(text) | {"text": str(text)}:
+                texts.append(well_formed(str(text)))
+            case {"source": {"data": str(data)}}:
+                images.append(image_url(f"data:;base64,{data}", None))
+            case {"image_url": {"url": str(source)} | str(source)} | {"image": str(source)}:
+                images.append(image_url(source, folder))
+            case _:
+                raise BadInput("A message holds something other than text and images")
+    return Turn.model_validate(
+        {"role": role, "content": "\n".join(texts), "images": tuple(images) or None}
+    )
+
+
+def image_url(source: str, folder: Path | None) -> str:
+    """The data URL of an image that is given as one, or as a path from the folder."""
+    try:
+        if source.startswith("data:"):
+            data = b64decode(source.partition(";base64,")[2])
+        elif folder is None or "://" in source:
+            raise ValueError("it is not a data URL, and evolog does not fetch images")
+        elif not (path := folder / source).is_file():
+            raise ValueError(f"there is no such file in {folder}")
+        else:
+            with path.open("rb") as file:
+                data = file.read(_MAX_IMAGE_BYTES + 1)
+        if len(data) > _MAX_IMAGE_BYTES or not (url := data_url(data)):
+            raise ValueError("it is not a PNG, JPEG, GIF or WebP image of at most 20 MiB")
+    except (OSError, ValueError) as error:
+        raise BadInput(f"The image {source[:60]!r} cannot be used: {error}") from None
+    return url
+
+
+def data_url(data: bytes) -> str | None:
+    """None unless the bytes are an image. Names and declared types are not trusted."""
+    kind = _IMAGE_START.match(data)
+    return kind and f"data:image/{kind.lastgroup};base64,{b64encode(data).decode()}"

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from evolog.canonical import digest
 from evolog.errors import BadInput
 from evolog.events.tasks import Task
-from evolog.tasks.files.chats import flattened
 from evolog.tasks.files.choices import answer_letters, lettered, options_across
 from evolog.tasks.files.columns import (
     Columns,
@@ -19,6 +18,7 @@ from evolog.tasks.files.columns import (
     quoted,
     rows_named,
 )
+from evolog.tasks.files.flat_chats import flattened
 from evolog.tasks.files.layout import Draft, Layout
 from evolog.tasks.files.records import Records, blaming
 from evolog.tasks.graders.suggest import QUANTITY, are_labels, are_mathematics, names_an_option
