@@ -26,27 +26,27 @@ def banking77(data):
     intents = json.loads((data / "banking77/categories.json").read_text())[:12]
     rows = [row for name in ("train", "test") for row in _csv(data / f"banking77/{name}.csv")]
     pairs = [(row["text"], row["category"]) for row in rows if row["category"] in intents]
-    return _classification("customer's intent", pairs)
+    return _classification("customer's message", pairs)
 
 
 def symptom2disease(data):
     rows = _csv(data / "symptom2disease/Symptom2Disease.csv")
-    return _classification("patient's disease", [(row["text"], row["label"]) for row in rows])
+    return _classification("patient's symptoms", [(row["text"], row["label"]) for row in rows])
 
 
 def gsm8k(data):
-    """The 600 shortest problems, which a small model has a chance at, with worked answers."""
+    """The 360 shortest problems, which a small model has a chance at, with worked answers."""
     rows = map(json.loads, (data / "gsm8k/test.jsonl").read_text("utf-8").splitlines())
     pairs = [(row["question"], re.sub("<<.*?>>", "", row["answer"])) for row in rows]
     pairs.sort(key=lambda pair: len("".join(pair)))
-    return "Solve the problem, and end your reply with the final number.", (), pairs[:600]
+    return "Solve the problem in a few short steps, and end with the number.", (), pairs[:360]
 
 
 # Each task's loader, its rows to search on and to test, and the solver's token cap.
 TASKS = {
     "banking77": (banking77, 240, 180, 64),
-    "symptom2disease": (symptom2disease, 120, 96, 64),
-    "gsm8k": (gsm8k, 48, 60, 256),
+    "symptom2disease": (symptom2disease, 48, 48, 64),
+    "gsm8k": (gsm8k, 24, 36, 256),
 }
 
 
@@ -74,7 +74,7 @@ def _parser():
     add("--sample", type=int, choices=range(SAMPLES), default=0, help="samples share no row")
     add("--rows", type=int, nargs=2, metavar=("SEARCH", "TEST"), help="in place of each task's")
     add("--max-tokens", type=int, help="in place of each task's cap on the solver's replies")
-    add("--candidates", type=int, default=4, help="proposals in each of evolog's searches")
+    add("--candidates", type=int, default=3, help="proposals in each of evolog's searches")
     add("--task-calls", type=int, default=3, help="most solver calls in an episode")
     add("--metric-calls", type=int, help="GEPA's budget; by default, 10 for every 3 search rows")
     add("--concurrency", type=int, default=4)
@@ -141,7 +141,8 @@ def _print_table(task, results):
 
 def _classification(what, pairs):
     labels = tuple(sorted({label for _, label in pairs}))
-    return f"Reply with only the {what}, which is one of: {', '.join(labels)}.", labels, pairs
+    prompt = f"Classify the {what} as one of: {', '.join(labels)}. Reply with the label only."
+    return prompt, labels, pairs
 
 
 def _in_turn(strata):
