@@ -15,14 +15,14 @@ from hypothesis import strategies as st
 from evolog.canonical import canonical_json
 from evolog.errors import BadInput
 from evolog.events.tasks import Task
-from evolog.tasks.files import Columns, read_records, to_tasks
+from evolog.tasks.files import Columns
+from evolog.tasks.files.load import load_file
 from evolog.tasks.graders.suggest import suggest_grader
 from tests.support.runs import cli
 
 
 def load(source, answers_required=True, **options):
-    columns = Columns(**options)
-    return to_tasks(read_records(source, columns), columns, answers_required=answers_required)
+    return load_file(source, Columns(**options), 0, 0, answers=answers_required).tasks
 
 
 def with_answers(*answers, **cells):
@@ -71,22 +71,23 @@ def test_a_template_substitutes_columns_once():
     [
         ([{"question": "q", "text": "t", "answer": "a"}], {}, "'question', 'text'.*--prompt-col"),
         ([{"text": "t", "label": 1, "label_text": "a"}], {}, "--answer-column"),
-        ([{"text": "t", "team": "a"}], {}, "No answer column is among 'team'"),
+        ([{"text": "t", "team": "a", "day": 1}], {}, "no answer column.*'team', 'day'"),
         (with_answers("a"), {"id_column": "key"}, "no column 'key' for --id-column"),
         (with_answers("a"), {"template": "{prompt.__class__}"}, "no column 'prompt.__class__'"),
         (with_answers("a"), {"template": "{prompt[0]}"}, "no column"),
         (with_answers("a"), {"template": "fixed"}, "names no column"),
         (with_answers("a"), {"template": "{prompt}{answer}"}, "would show the answer"),
         (with_answers("a"), {"template": "{answer}", "answer_column": "answer"}, "would show"),
-        (with_answers("a", prompt=""), {"template": "Q: {prompt}"}, "prompt is empty in row 1"),
-        (with_answers("a", " ", None, []), {}, "answer is empty in rows 2, 3, 4"),
-        (with_answers({"text": [], "answer_start": []}), {}, "answer is empty in row 1"),
+        (with_answers("a", prompt=""), {"template": "Q: {prompt}"}, "prompt is empty .row 1"),
+        (with_answers("a", " ", None, []), {}, "answer is empty .rows 2, 3, 4"),
+        (with_answers({"text": [], "answer_start": []}), {}, "None of its questions has"),
+        (with_answers("", None, note="n"), {}, "column 'answer' is empty"),
         (with_answers("a", "b", id=1), {}, "id '1' is in rows 1, 2"),
         (with_answers(1, 2, choices=["x", "y", "z"]), {}, "from 0 or from 1"),
-        (with_answers("x", "w", choices=["x", "y"]), {}, "none of the options in row 2"),
-        (with_answers("A", "B", "?", A="x", B="y"), {}, "none of the options in row 3"),
+        (with_answers("x", "w", choices=["x", "y"]), {}, "none of the options.*row 2"),
+        (with_answers("A", "B", "?", A="x", B="y"), {}, "none of the options.*row 3"),
         (with_answers("a", image=object()), {}, "Row 1, column 'image', holds a object"),
-        (["text"], {}, "Row 1 is not an object"),
+        (["text"], {}, "not an object.*row 1"),
         ({"train": []}, {}, "one split"),
         ([], {}, "no tasks"),
     ],
@@ -162,55 +163,6 @@ def test_a_template_places_the_context_itself():
     assert task.prompt == "When? Tin melts at 232 °C."
 
 
-def chat(*turns, **cells):
-    return {"messages": [{"role": role, "content": text} for role, text in turns], **cells}
-
-
-SYSTEM, USER, ASSISTANT = ("system", "Route it."), ("user", "No ink"), ("assistant", "printer")
-
-
-@pytest.mark.parametrize(
-    ("row", "prompt", "answer"),
-    [
-        (chat(SYSTEM, USER, ASSISTANT), "Route it.\n\nNo ink", "printer"),
-        (chat(("user", [{"type": "text", "text": "No ink"}]), ASSISTANT), "No ink", "printer"),
-        (
-            chat(("user", "Hi"), ("assistant", "Yes?"), USER, ASSISTANT, prompt="Hi"),
-            "User: Hi\n\nAssistant: Yes?\n\nUser: No ink",
-            "printer",
-        ),
-        (chat(USER, ASSISTANT, category="office"), "No ink", "printer"),
-        (chat(USER, ASSISTANT, Answer="ink"), "No ink", "ink"),
-        (chat(USER, label="ink"), "No ink", "ink"),
-        (chat(USER, ASSISTANT, text="Own", label="ink"), "Own", "ink"),
-        ({"messages": json.dumps(chat(USER, ASSISTANT)["messages"])}, "No ink", "printer"),
-    ],
-)
-def test_a_conversation_ends_in_its_answer(row, prompt, answer, tmp_path):
-    (tmp_path / "t.jsonl").write_text(json.dumps(row))
-    pd.DataFrame([row]).map(lambda c: c if isinstance(c, str) else json.dumps(c)).to_csv(
-        tmp_path / "t.csv", index=False
-    )
-    for source in ([row], tmp_path / "t.jsonl", tmp_path / "t.csv"):
-        assert [(task.prompt, task.answer) for task in load(source)] == [(prompt, answer)]
-
-
-@pytest.mark.parametrize(
-    ("row", "message"),
-    [
-        (chat(USER), "answer is empty in row 2"),
-        (chat(SYSTEM, ASSISTANT), "prompt is empty in row 2"),
-        (chat(("user", [{"type": "image_url"}]), ASSISTANT), "Row 2 holds content other than"),
-        (chat(("user", None), ASSISTANT), "Row 2 has a message without"),
-        ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "Row 2 holds a tool call"),
-        ({"messages": "Hi"}, "Row 2 has no list of messages"),
-    ],
-)
-def test_a_conversation_that_is_no_task_is_refused(row, message):
-    with pytest.raises(BadInput, match=message):
-        load([chat(USER, ASSISTANT), row])
-
-
 def test_ids_do_not_depend_on_order():
     rows = [*with_answers("b", "a", prompt="same"), *with_answers("c")]
     tasks = load(rows)
@@ -223,12 +175,9 @@ def test_ids_do_not_depend_on_order():
     ("rows", "warning"),
     [
         (with_answers("a", "b", prompt="same"), "different answers (rows 1, 2)"),
-        (with_answers(1, 2, "n/a", 4), "not in row 3"),
         (with_answers("12,5", "1,250"), "in row 2 a comma is read as thousands"),
         (with_answers("a", "#REF!"), "error in row 2"),
         (with_answers(["NYC", "New York"], "Rome"), "all the answers that are listed in row 1"),
-        (with_answers("0", choices="['x' 'y']"), "will not see 'choices'"),
-        (with_answers("a", context="c"), "will not see 'context'"),
     ],
 )
 def test_doubtful_rows_are_reported(rows, warning, caplog):

@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 
 from evolog.errors import BadInput
-from evolog.tasks.files import Columns, limits, read_records, records, to_tasks
+from evolog.tasks.files import Columns, limits, read_records, records
+from evolog.tasks.files.load import load_file
 
 ROWS = [
     {"prompt": "Où, déjà?", "answer": "007"},
@@ -23,8 +24,7 @@ LINES = "".join(json.dumps(row) + "\n" for row in ROWS)
 
 
 def load(source, **options):
-    columns = Columns(**options)
-    return to_tasks(read_records(source, columns), columns)
+    return load_file(source, Columns(**options), 0, 0, answers=True).tasks
 
 
 @pytest.fixture
@@ -71,6 +71,10 @@ def workbook(tmp_path):
         ("t.json", LINES),
         ("t.json", json.dumps(ROWS, indent=2)),
         ("t.json", json.dumps({"version": 1, "data": ROWS})),
+        (
+            "t.json",
+            json.dumps({"features": [{}], "rows": [{"row_idx": 0, "row": r} for r in ROWS]}),
+        ),
     ],
 )
 def test_every_spelling_gives_the_same_tasks(saved, name, text, pack):
@@ -115,14 +119,17 @@ def test_another_encoding_is_named_by_the_user(saved, encoding):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("t.csv", "prompt,answer\nHi, all,a\n", "Row 2 has 3 cells"),
+        ("t.csv", "prompt,answer\nHi, all,a\n", "more cells than the 2 .*row 2"),
         ("t.csv", 'prompt,answer\na,b\n"open,c\nd,e\n', "Row 3 cannot be read"),
         ("t.csv", "prompt,answer,answer\na,b,c\n", "repeats 'answer'"),
         ("t.csv", "prompt,answer\n", "no tasks"),
         ("t.csv", "", "no tasks"),
         ("t.csv", "prompt,answer" + "," * 20_000, "16,384 columns"),
         ("t.csv.gz", gzip.compress(CSV.encode())[:-9], "damaged gzip"),
-        ("t.jsonl", LINES + '{"prompt": \n' + LINES, "starts on line 3"),
+        ("t.json", '[\n{"prompt": \n' + LINES, "starts on line 1"),
+        ("t.csv", "Which of these is a metal?,neon,tin,B\nAnd a gas?,neon,tin,A", "no header row"),
+        ("t.tsv", "ham\tSee you at six\nspam\tYou won\nham\tOK", "no header row"),
+        ("t.csv", "Where is the nearest bus stop?,question\nWhy?,question", "no header row"),
         ("t.json", '{"prompt": {"0": "p"}, "answer": {"0": "a"}}', "laid out by column"),
         ("t.json", json.dumps({"train": ROWS, "test": ROWS}), "'train', 'test'"),
         ("t.xlsx", CSV, "as a workbook"),
@@ -140,8 +147,30 @@ def test_a_bad_file_names_its_cause(saved, name, content, message):
         load(saved(name, content))
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("t.csv", CSV + "Hi, all,x\nthird,3\n", "more cells"),
+        ("t.jsonl", LINES + '{"prompt": "cut\n{"prompt": "third", "answer": 3}', "not valid"),
+        ("t.jsonl", LINES + 'null\n{"prompt": "third", "answer": 3}', "not an object"),
+        ("t.csv", CSV + "no answer,\nthird,3\n", "answer is empty"),
+    ],
+)
+def test_a_few_bad_rows_are_left_out_and_counted(saved, caplog, name, text, cause):
+    assert [task.answer for task in load(saved(name, text))] == ["007", "1.10", "3"]
+    assert "1 of 4 rows are left out" in caplog.text and cause in caplog.text
+
+
+def test_a_stray_quote_within_a_line_is_read(saved):
+    tasks = load(saved("t.csv", 'prompt,answer\n"A 5" nail",iron\nNext,tin\n'))
+    assert [(task.prompt, task.answer) for task in tasks] == [
+        ('A 5 nail"', "iron"),
+        ("Next", "tin"),
+    ]
+
+
 def test_a_missing_file_is_bad_input(tmp_path):
-    with pytest.raises(BadInput, match="No such file"):
+    with pytest.raises(BadInput, match="neither a file"):
         load(tmp_path / "t.csv")
 
 

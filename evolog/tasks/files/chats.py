@@ -37,9 +37,13 @@ def conversation(
 def role_of(message: object) -> str | None:
     """The speaker, if this has the shape of a message."""
     match message:
-        case {"role": str(name)} | {"from": str(name), "value": _} | {"type": str(name)}:
-            if "content" in message or "value" in message or "tool_calls" in message:
-                return _ROLES.get(name.lower())
+        case (
+            {"role": str(name), "content": _}
+            | {"role": str(name), "tool_calls": _}
+            | {"from": str(name), "value": _}
+            | {"type": "system" | "human" | "ai" as name, "content": _}
+        ):
+            return _ROLES.get(name.lower())
     return None
 
 
@@ -73,6 +77,16 @@ def turn(message: Any, folder: Path | None = None) -> Turn:
     return Turn.model_validate(
         {"role": role, "content": "\n".join(texts), "images": tuple(images) or None}
     )
+
+
+def image_sources(cell: object) -> list[str]:
+    """The paths or data URLs in a cell. Hugging Face saves an image as its bytes and its path."""
+    match cell:
+        case str(source) | {"bytes": str(source)} | {"path": str(source)} if source.strip():
+            return [source.strip()]
+        case list():
+            return [source for item in cell for source in image_sources(item)]
+    return []
 
 
 def image_url(source: str, folder: Path | None) -> str:

@@ -1,25 +1,29 @@
 """Multiple choice: options get letters, and each answer becomes its option's letter."""
 
 import ast
+import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from string import ascii_uppercase as LETTERS
+from string import digits
 
 from pydantic import JsonValue
 
 from evolog.errors import BadInput
-from evolog.tasks.files.columns import column_key, rows_named
+from evolog.tasks.files.columns import last_key
 from evolog.tasks.files.values import as_text, plain
 
-Question = tuple[int, list[str], str]
-"""A row's number, its options and its answer."""
+_OPTION_COLUMN = re.compile(r"(?:option|choice|ending|op(?=[a-e])|(?=[a-z]$))([a-z\d])")
+_BETWEEN = re.compile(r"\s*[,;]\s*| and | ")
 
 
 def options_in(cell: JsonValue) -> list[str] | None:
     """The options of a list, an object by letter or one of `label` and `text`; else None."""
     match cell:
+        case [{"label": _, "text": _}, *_]:
+            return [as_text(o.get("text") if isinstance(o, dict) else o) for o in cell]
         case list(texts) | {"label": list(), "text": list(texts)}:
             return list(map(as_text, texts))
         case dict() if sorted(map(str.upper, cell)) == list(LETTERS[: len(cell)]):
@@ -33,58 +37,55 @@ def options_in(cell: JsonValue) -> list[str] | None:
     return None
 
 
-def options_across(cells: Mapping[str, JsonValue]) -> list[str]:
-    """The options that have a column each: A, B and so on, or option_a or choice_a."""
-    by_letter = {
-        column_key(name).removeprefix("option").removeprefix("choice").upper(): cell
-        for name, cell in cells.items()
-    }
-    options = [as_text(by_letter[letter]) for letter in takewhile(by_letter.__contains__, LETTERS)]
-    while options and not options[-1]:
-        options.pop()
-    return options
+def option_columns(paths: Iterable[str]) -> list[str]:
+    """The columns that hold an option each: A, B and so on, option_a, or choice1."""
+    by_mark = {m[1]: path for path in paths if (m := _OPTION_COLUMN.fullmatch(last_key(path)))}
+    runs = (
+        takewhile(by_mark.__contains__, marks) for marks in (LETTERS.lower(), digits, digits[1:])
+    )
+    return [by_mark[mark] for mark in max(map(list, runs), key=len)]
 
 
-def lettered(number: int, options: Sequence[str]) -> str:
+def lettered(options: Sequence[str]) -> str:
     if len(options) > len(LETTERS):
         raise BadInput(
-            f"Row {number} has more options than the {len(LETTERS)} letters. "
-            "Rename the column and put it in the prompt with --template."
+            "There are more options than letters. Rename their column and use --template"
         )
     return "\n".join(f"{LETTERS[index]}. {option}" for index, option in enumerate(options))
 
 
-def answer_letters(questions: Sequence[Question]) -> dict[int, str]:
-    """The right letter by row. All rows must name their option in the same way."""
-    readings = [
-        [_letters(answer, names(options)) for _, options, answer in questions]
-        for names in (
-            lambda options: LETTERS[: len(options)],
-            lambda options: options,
-            lambda options: range(len(options)),
-            lambda options: range(1, len(options) + 1),
+def answer_letters(questions: Sequence[tuple[list[str], str]]) -> list[str]:
+    """The letters for each pair of options and answer, or "". All name an option in one way."""
+    readings = []
+    for names in (
+        lambda options: LETTERS[: len(options)],
+        lambda options: options,
+        lambda options: range(len(options)),
+        lambda options: range(1, len(options) + 1),
+    ):
+        readings.append(
+            [_letters(answer, names(options), options) for options, answer in questions]
         )
-    ]
-    numbers = [number for number, _, _ in questions]
-    by_letter, by_text, from_zero, from_one = map(all, readings)
-    if from_zero and from_one and not (by_letter or by_text):
+        if len(readings) < 3 and all(readings[-1]):
+            return readings[-1]
+    counts = [sum(map(bool, letters)) for letters in readings]
+    if counts[2] == counts[3] > max(counts[:2]):
         raise BadInput(
             "The answers could count the options from 0 or from 1. Give each as a letter."
         )
-    best = max(readings, key=lambda letters: sum(map(bool, letters)))
-    if unmatched := [number for number, letter in zip(numbers, best, strict=True) if not letter]:
-        raise BadInput(
-            f"The answer names none of the options in {rows_named(unmatched)}. "
-            "Give every answer as a letter, or every answer as its option's text."
-        )
-    return dict(zip(numbers, best, strict=True))
+    return readings[counts.index(max(counts))]
 
 
-def _letters(answer: str, names: Sequence[object]) -> str:
+def _letters(answer: str, names: Sequence[object], options: Sequence[str]) -> str:
     """The letter of the option, or letters of the options, that an answer names; else ""."""
     exact = [str(name) for name in names]
     for spelled, known in ((answer, exact), (answer.casefold(), [n.casefold() for n in exact])):
-        for parts in ([spelled], spelled.split("; "), [spelled.strip("().")]):
+        ways = [[spelled], spelled.split("; "), [spelled.strip("().")]]
+        if spelled not in known and answer not in options:
+            ways.append(
+                list(spelled) if re.fullmatch("[A-Z]+", spelled) else _BETWEEN.split(spelled)
+            )
+        for parts in ways:
             if all(part in known for part in parts):
                 return "; ".join(LETTERS[known.index(part)] for part in parts)
     return ""

@@ -1,4 +1,4 @@
-"""Which column plays which part. A choice between equally likely columns is the user's."""
+"""What the user says about a file's columns, and what their names suggest."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -6,45 +6,68 @@ from itertools import islice
 
 from pydantic import Field
 
-from evolog.errors import BadInput
 from evolog.events.base import Frozen
 
 # A part's own name, which comes first, wins over the others.
 USUAL_NAMES = {
     "prompt": "prompt question input text query problem instruction message sentence utterance",
-    "answer": "answer answers answerkey target label labels labeltext category class intent output "
-    "expected expectedoutput expectedanswer correctanswer groundtruth solution response completion",
+    "answer": "answer answers target label labels labeltext category class intent output expected "
+    "expectedoutput expectedanswer correctanswer groundtruth solution response completion",
     "id": "id taskid",
     "group": "group",
     "choices": "choices options",
     "metadata": "metadata",
+    "system": "systemprompt systemmessage system",
+    "history": "history chathistory conversationhistory conversation context",
+    "context": "context",
 }
-_LAST_RESORTS = {"answerkey"}  # Beside another answer, it may be no more than an id.
-PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+# Failing a usual name, its last word tells, as in `user_input` and `Best Answer`.
+_LAST_WORDS = {
+    "prompt": re.compile(r"prompt|question|inputs?|text|query|message|stem|request|vars"),
+    "answer": re.compile(
+        r"(answer|label|target|output|solution|intent|expectation)s?|response|reference|ideal|gold"
+        r"|correct|chosen|assert"
+    ),
+}
+_NOT_THE_PART = re.compile(r"incorrect|wrong|predicted|generated|actual|model|system|iscorrect")
+# These answer names are often something else, such as a topic or what some model once replied.
+_WEAK = re.compile(r"category|class|intent|solution|response|completion|output")
+# These claim to be the truth so plainly that not even `answer` wins over them.
+_TRUTH = re.compile(
+    r"(expected|gold|golden|correct|reference|ideal|true|best)(answer|output|label|response)s?"
+    r"|groundtruths?|expected|ideal|targetscores"
+)
+PLACEHOLDER = re.compile(r"\{\{|\}\}|\\?\\n|\{([^{}]+)\}")
 
 
 class Columns(Frozen):
     """How to read a task file whose layout is not the usual one."""
 
-    prompt_column: str | None = Field(None, description="The column that holds the prompt.")
+    prompt_column: str | None = Field(
+        None, description="The column that holds the prompt. Dots reach inside: inputs.question."
+    )
     answer_column: str | None = Field(None, description="The column that holds the right answer.")
     id_column: str | None = Field(None, description="The column that holds a unique task id.")
     group_column: str | None = Field(
         None, description="The column that marks related tasks, which stay in one split."
     )
     template: str | None = Field(
-        None, description='Build the prompt from several columns, as in "{title}: {body}".'
+        None, description=r'Build the prompt from several columns, as in "{title}\n{body}".'
     )
-    sheet: str | None = Field(None, description="The workbook's sheet that holds the tasks.")
+    sheet: str | None = Field(
+        None, description="The workbook's sheet, or the JSON file's list, that holds the tasks."
+    )
     encoding: str = Field("utf-8-sig", description="The file's text encoding, such as cp1252.")
 
     def placeholders(self) -> list[str]:
         return [match[1] for match in PLACEHOLDER.finditer(self.template or "") if match[1]]
 
-    def prompt_keys(self) -> set[str]:
-        """The column keys by which a header is told from a title."""
-        chosen = [self.prompt_column] if self.prompt_column else self.placeholders()
-        return set(map(column_key, chosen or USUAL_NAMES["prompt"].split()))
+    def keys_for(self, part: str) -> set[str]:
+        """The column keys that stand for the prompt or the answer at the top of a row."""
+        names = self.placeholders() if part == "prompt" else []
+        names = names or [getattr(self, f"{part}_column") or ""]
+        names = names if any(names) else USUAL_NAMES[part].split()
+        return {column_key(each) for name in names for each in (name, name.split(".")[0])}
 
 
 def column_key(name: str) -> str:
@@ -52,30 +75,30 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_\-\ufeff\u200b]", "", name.casefold())
 
 
-def named_column(name: str, names: Collection[str], option: str) -> str:
-    """The column that the user named with an option."""
-    if name in names:
-        return name
-    found = [other for other in names if column_key(other) == column_key(name)]
-    if len(found) != 1:
-        raise BadInput(f"There is no column {name!r} for {option}. Choose from {quoted(names)}.")
-    return found[0]
+def last_key(path: str) -> str:
+    return column_key(path.rpartition(".")[2])
 
 
-def usual_column(part: str, names: Collection[str]) -> str | None:
-    """The column whose name is a usual one for the part, if there is one."""
-    usual = set(USUAL_NAMES[part].split())
-    for keys in ({part}, usual - _LAST_RESORTS, usual):
-        found = [name for name in names if column_key(name) in keys]
-        if len(found) > 1:
-            option = f"{part}_column" in Columns.model_fields
-            advice = f"Choose one with --{part}-column." if option else "Rename all but one."
-            if part == "prompt":
-                advice += ' To join them, use --template "{first} {second}".'
-            raise BadInput(f"Each of the columns {quoted(found)} could be the {part}. {advice}")
-        if found:
-            return found[0]
-    return None
+def is_usual(part: str, path: str) -> bool:
+    return last_key(path) in USUAL_NAMES[part].split()
+
+
+def candidates(part: str, paths: Collection[str]) -> list[str]:
+    """The columns whose names give them a claim to a part, the likeliest first."""
+    keys = {path: last_key(path) for path in paths}
+    usual = [p for p in paths if keys[p] == part] or [p for p in paths if is_usual(part, p)]
+    rivals = [path for path in paths if part == "answer" and _TRUTH.fullmatch(keys[path])]
+    if part in _LAST_WORDS and all(_WEAK.fullmatch(keys[path]) for path in usual):
+        rivals += [path for path in paths if _ends_like(part, path)]
+        # Beside a worked solution, an answer key may be no more than an id.
+        if part == "answer" and "solution" not in keys.values():
+            rivals += [path for path in paths if keys[path] == "answerkey"]
+    return list(dict.fromkeys(rivals + usual))
+
+
+def _ends_like(part: str, path: str) -> bool:
+    word = column_key(re.split(r"[\s_.\-]|(?<=[a-z])(?=[A-Z])", path.strip())[-1])
+    return bool(_LAST_WORDS[part].fullmatch(word) and not _NOT_THE_PART.search(last_key(path)))
 
 
 def quoted(names: Iterable[str]) -> str:

@@ -1,34 +1,27 @@
-"""Rows as tasks, with ids that depend on content alone. Faults are reported by row number."""
+"""Rows as tasks, with ids that depend on content alone, after the checks that need every row."""
 
 import gc
-import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from evolog.canonical import digest
 from evolog.errors import BadInput
-from evolog.events.tasks import Task
-from evolog.tasks.files.choices import answer_letters, lettered, options_across
-from evolog.tasks.files.columns import (
-    Columns,
-    column_key,
-    listed,
-    quoted,
-    rows_named,
-)
-from evolog.tasks.files.flat_chats import flattened
-from evolog.tasks.files.layout import Draft, Layout
-from evolog.tasks.files.records import Records, blaming
-from evolog.tasks.graders.suggest import QUANTITY, are_labels, are_mathematics, names_an_option
-from evolog.tasks.graders.text import lone_letter
+from evolog.events.tasks import GraderSpec, Suite
+from evolog.tasks.files.chats import reply_in
+from evolog.tasks.files.choices import answer_letters, lettered, option_columns
+from evolog.tasks.files.columns import Columns, listed, quoted, rows_named
+from evolog.tasks.files.drafts import Draft, Drafter
+from evolog.tasks.files.layout import Layout
+from evolog.tasks.files.limits import check_limit
+from evolog.tasks.files.records import Records, blaming, leave_out, logger
+from evolog.tasks.files.values import as_text, plain
+from evolog.tasks.loaded import Loaded
 from evolog.text import normalise
 
-logger = logging.getLogger("evolog")
-
-# A task can seldom be solved without such a column, so hiding one deserves a word.
-_LIKELY_NEEDED = re.compile(r"context|passage|input|(?:choice|option)(?:s|\d)")
+_MAX_IMAGES_BYTES = 2**30
+_ANSWER_CUE = re.compile(r"(?i)(?:(?:answer|response|assistant|output|label)\s*:|\[/INST\])\s*$")
 _DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d\d?")
 _UNCLEAR_MARK = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _SPREADSHEET_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
@@ -47,123 +40,196 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
-def to_tasks(records: Records, columns: Columns, *, answers_required: bool = True) -> list[Task]:
-    """One task for each row, in order."""
+def to_tasks(records: Records, columns: Columns, *, answers_required: bool) -> Loaded:
+    """A task for each row that can be one, in order."""
     with blaming(records.name):
-        records = flattened(records, columns)
-        layout = Layout.find(records, columns, answers_required)
-        drafts = [layout.draft(number, cells) for number, cells in records.rows]
-        _refuse_empty("prompt", [draft.number for draft in drafts if not draft.prompt])
-        if answers_required:
-            _refuse_empty("answer", [draft.number for draft in drafts if not draft.answer])
-        _offer_option_columns(drafts)
-        _letter_answers(drafts)
-        if "id" in layout.parts:
-            _check_ids(drafts)
-        else:
-            _derive_ids(drafts)
-    checks = [_conflicts, _hidden_context]
-    if not are_mathematics([draft.answer for draft in drafts]):
-        checks += [_strays, _unclear_marks]
-    if answers_required:  # Otherwise a judge or the user's own grader reads them.
-        checks.append(_alternatives)
-    for doubt in filter(None, [check(drafts) for check in checks]):
-        logger.warning("%s: %s", records.name, doubt)
-    return [draft.task() for draft in drafts]
-
-
-def _refuse_empty(part: str, numbers: Sequence[int]) -> None:
-    if numbers:
-        raise BadInput(
-            f"The {part} is empty in {rows_named(numbers)}. Fill it in or delete the row."
-        )
-
-
-def _offer_option_columns(drafts: Sequence[Draft]) -> None:
-    """Show the columns A, B and so on, if the answers are letters that the prompts do not offer."""
-    if drafts[0].options or len(options_across(drafts[0].reference)) < 2:
-        return
-    blind = [d for d in drafts if lone_letter(d.answer) and not names_an_option(d.answer, d.prompt)]
-    for draft in drafts if len(blind) > len(drafts) / 2 else ():
-        draft.options = options_across(draft.reference)
-        draft.prompt += f"\n\n{lettered(draft.number, draft.options)}"
-
-
-def _letter_answers(drafts: Sequence[Draft]) -> None:
-    if questions := [(d.number, d.options, d.answer) for d in drafts if d.options and d.answer]:
-        letters = answer_letters(questions)
+        layout = Layout(records, columns, answers_required)
+        drafts, faults = _drafts(records, layout)
+        offered = _offer_option_columns(drafts, layout)
+        unused = [path for path in layout.others() if path not in offered]
+        notices = [_cut_answers(drafts), _read_lists(drafts, layout), _dropped_reply(layout)]
+        conflicts = _conflicts(drafts)
+        notices.append(_ask_about_unused(drafts, layout, unused, conflicts))
+        if layout.has_spans and answers_required:
+            if blank := [draft.number for draft in drafts if not draft.answer]:
+                notices.append(
+                    f"Unanswerable questions are left out: {len(blank)} ({rows_named(blank)})."
+                )
+            if not (drafts := [draft for draft in drafts if draft.answer]) and not faults:
+                raise BadInput("None of its questions has an answer. Give a file with answers.")
         for draft in drafts:
-            draft.answer = letters.get(draft.number, draft.answer)
+            if answers_required and not draft.answer:
+                faults[draft.number] = "The answer is empty"
+            elif "id" in layout.parts and not draft.id:
+                faults[draft.number] = "The id is empty"
+        faults |= _letter_answers([draft for draft in drafts if draft.options and draft.answer])
+        leave_out(records.name, faults, len(records.rows))
+        drafts = [draft for draft in drafts if draft.number not in faults]
+        _settle_ids(drafts, "id" in layout.parts)
+    if conflicts:
+        rows = listed(f"({rows_named(numbers)})" for numbers in conflicts)
+        advice = "No agent can get them all right, so correct or delete those rows."
+        notices.append(f"The same prompt has different answers {rows}. {advice}")
+    for notice in filter(None, [*notices, _spreadsheet_damage(drafts)]):
+        logger.warning(f"{records.name}: {notice}")
+    return Loaded(
+        # The file's name stays out, so that the same tasks give the same artifacts in any format.
+        Suite(name="tasks", grader=GraderSpec(name="")),
+        [draft.task() for draft in drafts],
+        places={draft.id: f"row {draft.number} of {records.name}" for draft in drafts},
+        unused_columns=tuple(unused),
+    )
 
 
-def _check_ids(drafts: Sequence[Draft]) -> None:
-    _refuse_empty("id", [draft.number for draft in drafts if not draft.id])
-    for same in _repeats(drafts, [draft.id for draft in drafts]):
-        raise BadInput(
-            f"The id {same[0].id[:40]!r} is in {rows_named([draft.number for draft in same])}. "
-            "Make the ids unique, or choose another column with --id-column."
-        )
+def _letter_answers(drafts: Sequence[Draft]) -> dict[int, str]:
+    """Returns the faults by row."""
+    letters = answer_letters([(draft.options or [], draft.answer) for draft in drafts])
+    for draft, answer in zip(drafts, letters, strict=True):
+        draft.answer = answer
+    cause = "The answer names none of the options in the way that the other rows do"
+    return {draft.number: cause for draft in drafts if not draft.answer}
 
 
-def _derive_ids(drafts: Sequence[Draft]) -> None:
-    """Ids that survive reordering: repeats of a prompt are numbered by their other content."""
+def _drafts(records: Records, layout: Layout) -> tuple[list[Draft], dict[int, str]]:
+    drafter, drafts, faults, size = Drafter(layout, records.rows), [], {}, 0
+    for number, cells in records.rows:
+        try:
+            drafts.append(drafter.draft(number, cells))
+        except BadInput as error:
+            faults[number] = str(error)
+        else:
+            size += len(drafts[-1].content())
+            check_limit(size, _MAX_IMAGES_BYTES, "bytes with its images")
+    return drafts, faults
+
+
+def _offer_option_columns(drafts: Sequence[Draft], layout: Layout) -> list[str]:
+    """Show options that have a column each, unless the prompts offer their own. Returns those."""
+    paths = option_columns(layout.filled())
+    if len(paths) < 2 or any(draft.options for draft in drafts):
+        return []
+    # Columns called only A and B may be anything, unless the answers are letters.
+    answer = r"\W*[A-Za-z](\W+[A-Za-z])*\W*" if len(paths[0]) == 1 else r"(?s).+"
+    blind = [
+        d
+        for d in drafts
+        if re.fullmatch(answer, d.answer) and not re.search(r"(?is)\bA[).:].*\bB[).:]", d.prompt)
+    ]
+    if len(blind) <= len(drafts) / 2:
+        return []
     for draft in drafts:
-        draft.id = digest(draft.prompt, 12)
+        draft.options = [as_text(plain(draft.reference.get(path))) for path in paths]
+        while draft.options and not draft.options[-1]:
+            draft.options.pop()
+        draft.prompt += f"\n\n{lettered(draft.options)}"
+    return paths
+
+
+def _cut_answers(drafts: Sequence[Draft]) -> str | None:
+    """Texts made for fine-tuning run on past "Answer:" to the answer and an end marker."""
+    cuts = []
+    for draft in drafts:
+        if draft.answer and draft.answer in draft.prompt:
+            head, _, tail = draft.prompt.rpartition(draft.answer)
+            if re.fullmatch(r"\.?\s*(<\S+>)?", tail) and _ANSWER_CUE.search(head[-30:]):
+                cuts.append((draft, head.rstrip()))
+    if len(cuts) <= len(drafts) * 0.75:
+        return None
+    for draft, head in cuts:
+        draft.prompt = head
+    return f"{len(cuts)} prompts ended in their own answer, which is cut off."
+
+
+def _read_lists(drafts: Sequence[Draft], layout: Layout) -> str | None:
+    """A list may hold all that must be said, as labels do, or several ways to say one thing."""
+    several = [draft for draft in drafts if "; " in draft.answer and not draft.options]
+    lists = [draft for draft in drafts if draft.lists_answers]
+    if layout.has_spans or not (several or lists):
+        return None
+    items = Counter(item for draft in drafts if draft.answer for item in draft.answer.split("; "))
+    are_labels = len(items) <= items.total() / 2
+    if are_labels or any(draft.answer.startswith("[") for draft in drafts[:100]):
+        # Where rows hold several labels or none, a blank cell says as much as an empty list.
+        empty = [d for d in (drafts if are_labels else lists) if not d.answer and not d.options]
+        for draft in empty:
+            draft.answer = "[]"
+        numbers = [draft.number for draft in empty]
+        return (
+            f"The answer is taken to be no label, [], in {rows_named(numbers)}." if empty else None
+        )
+    numbers = [d.number for d in several if d.lists_answers and not d.answer.startswith("assert ")]
+    if not (numbers and layout.answers_required):
+        return None
+    return (
+        f"A reply must give all the answers that are listed in {rows_named(numbers)}. "
+        "If any one will do, call the column accepted_answers."
+    )
+
+
+def _dropped_reply(layout: Layout) -> str | None:
+    chat = layout.prompt
+    if layout.is_chat and chat != layout.answer and layout.sample.mostly(chat, reply_in):
+        return f'The last assistant turn is hidden. To show it, use --template "{{{chat}}}".'
+    return None
+
+
+def _ask_about_unused(
+    drafts: Sequence[Draft], layout: Layout, unused: Sequence[str], conflicts: Sequence[list[int]]
+) -> str | None:
+    """Ask about columns that look like part of the task, or only name them if the user chose."""
+    prompts_repeat = sum(map(len, conflicts)) > len(drafts) / 4
+    needed = [
+        path
+        for path in layout.likely_needed(unused, prompts_repeat)
+        if any(as_text(d.reference.get(path)) not in d.content() for d in drafts)
+    ]
+    if not needed:
+        return None
+    cause = f"The model will not see {quoted(needed)}, which may be part of the task."
+    if layout.columns.template or layout.columns.prompt_column:
+        return f"{cause} If it should, use --template."
+    shown = [layout.prompt, *needed, *filter(None, [layout.parts.get("context")])]
+    place = {name: index for index, name in enumerate(layout.sample.names)}
+    shown.sort(key=lambda path: place.get(path, len(place)))
+    return layout.ask(cause, shown, [layout.prompt])
+
+
+def _settle_ids(drafts: Sequence[Draft], given: bool) -> None:
+    """Ids survive reordering: repeats of a prompt are numbered by their other content."""
+    for draft in () if given else drafts:
+        draft.id = digest(draft.content(), 12)
     for same in _repeats(drafts, [draft.id for draft in drafts]):
+        if given:
+            raise BadInput(
+                f"The id {same[0].id[:40]!r} is in {rows_named([draft.number for draft in same])}. "
+                "Make the ids unique, or choose another column with --id-column."
+            )
         same.sort(key=lambda draft: (draft.answer, draft.group, digest(draft.task())))
         for count, draft in enumerate(same[1:], 2):
             draft.id += f"-{count}"
 
 
-def _conflicts(drafts: Sequence[Draft]) -> str | None:
-    conflicts = listed(
-        f"({rows_named([draft.number for draft in same])})"
-        for same in _repeats(drafts, [normalise(draft.prompt) for draft in drafts])
+def _conflicts(drafts: Sequence[Draft]) -> list[list[int]]:
+    """The sets of rows that give different answers to one prompt."""
+    return [
+        [draft.number for draft in same]
+        for same in _repeats(drafts, [normalise(draft.content()) for draft in drafts])
         if len({normalise(draft.answer) for draft in same if draft.answer}) > 1
-    )
-    return conflicts and (
-        f"The same prompt has different answers {conflicts}. "
-        "No agent can get them all right, so correct or delete those rows."
-    )
+    ]
 
 
-def _strays(drafts: Sequence[Draft]) -> str | None:
-    """A few answers such as "n/a" among numbers would quietly change the suggested grader."""
-    answered = [draft for draft in drafts if draft.answer]
-    strays = [draft.number for draft in answered if not QUANTITY.fullmatch(draft.answer)]
-    if 0 < len(strays) <= len(answered) / 4:
-        return f"Most answers are plain numbers, but not in {rows_named(strays)}. Check there."
-    if errors := [draft.number for draft in answered if draft.answer in _SPREADSHEET_ERRORS]:
+def _spreadsheet_damage(drafts: Sequence[Draft]) -> str | None:
+    if errors := [draft.number for draft in drafts if draft.answer in _SPREADSHEET_ERRORS]:
         return f"The answer is a spreadsheet's error in {rows_named(errors)}. Check there."
-    return None
-
-
-def _unclear_marks(drafts: Sequence[Draft]) -> str | None:
-    """Where one answer is 12,5, 1,250 and 1.250 may not mean what they do in English."""
+    # Where one answer is 12,5, 1,250 and 1.250 may not mean what they do in English.
     unclear = [draft.number for draft in drafts if _UNCLEAR_MARK.fullmatch(draft.answer)]
-    if unclear and any(_DECIMAL_COMMA.fullmatch(draft.answer) for draft in drafts):
+    in_latex = any("\\" in draft.answer for draft in drafts)
+    if unclear and not in_latex and any(_DECIMAL_COMMA.fullmatch(d.answer) for d in drafts):
         return (
             f"Some answers have a decimal comma, but in {rows_named(unclear)} a comma is read as "
             "thousands and a point as decimal. Write those as in 1250 or 1.25."
         )
     return None
-
-
-def _alternatives(drafts: Sequence[Draft]) -> str | None:
-    """A list may hold all that must be said, as labels do, or several ways to say one thing."""
-    lists = [draft.number for draft in drafts if draft.lists_answers and not draft.options]
-    answers = [draft.answer for draft in drafts]
-    if not lists or are_labels(answers) or answers[0].startswith("assert "):
-        return None
-    return (
-        f"A reply must give all the answers that are listed in {rows_named(lists)}. "
-        'If any one will do, write them as in "NYC|New York" and use --grader drop.'
-    )
-
-
-def _hidden_context(drafts: Sequence[Draft]) -> str | None:
-    needed = quoted(n for n in drafts[0].reference if _LIKELY_NEEDED.fullmatch(column_key(n)))
-    return needed and f"Programs will not see {needed}. If they should, use --template."
 
 
 def _repeats(drafts: Sequence[Draft], keys: Sequence[str]) -> list[list[Draft]]:

@@ -3,12 +3,13 @@
 import csv
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from evolog.errors import BadInput
 from evolog.tasks.files.columns import Columns
 from evolog.tasks.files.limits import MAX_CELL_CHARACTERS
+from evolog.tasks.files.records import decode
 from evolog.tasks.files.table import Line, header_rank, table_rows
-from evolog.tasks.files.text import decode
 from evolog.tasks.files.values import TOO_LONG
 
 _SEPARATORS = ",\t;|"
@@ -31,23 +32,25 @@ def csv_rows(data: bytes, columns: Columns) -> Iterator[tuple[int, object]]:
 
 def _lines(text: str, separator: str, *, strict: bool = True) -> Iterator[Line]:
     """Each record, with the line on which it starts."""
-    reader = csv.reader(
-        (line[0] for line in _LINE.finditer(text)),
-        delimiter=separator,
-        skipinitialspace=True,
-        strict=strict,
-    )
-    number = 1
-    try:
-        for cells in reader:
-            yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        if not strict:
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    last_line = ""
+    reader = read((last_line := line[0] for line in _LINE.finditer(text)), strict=strict)
+    while True:
+        number = reader.line_num + 1
+        try:
+            yield number, next(reader)
+        except StopIteration:
             return
-        if "field limit" in str(error):
-            raise BadInput(f"A cell in row {number} {TOO_LONG}. Shorten it.") from None
-        raise BadInput(
-            f"Row {number} cannot be read ({error}). A cell that opens with a quote must end "
-            'with one, and a quote inside it is written twice: "say ""hi""".'
-        ) from None
+        except csv.Error as error:
+            if not strict:
+                return
+            if "field limit" in str(error):
+                raise BadInput(f"A cell in row {number} {TOO_LONG}. Shorten it.") from None
+            # A stray quote within a line is harmless. One left open would swallow other rows.
+            cells = next(read([last_line.rstrip("\n") + "\n"]))
+            if reader.line_num > number or cells[-1].endswith("\n"):
+                raise BadInput(
+                    f"Row {number} cannot be read ({error}). A cell that opens with a quote must "
+                    'end with one, and a quote inside it is written twice: "say ""hi""".'
+                ) from None
+            yield number, cells

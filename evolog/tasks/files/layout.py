@@ -1,153 +1,232 @@
-"""One row as a task. A program sees only the prompt, its options and the `metadata` column."""
+"""Which column plays which part. Where the names and the values leave a doubt, the user decides."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from typing import NoReturn
 
-from pydantic import JsonValue
-
-from evolog.canonical import digest
-from evolog.errors import BadInput
-from evolog.events.tasks import Task
-from evolog.tasks.files.choices import lettered, options_in
-from evolog.tasks.files.columns import (
-    PLACEHOLDER,
-    USUAL_NAMES,
-    Columns,
-    column_key,
-    named_column,
-    quoted,
-    usual_column,
-)
-from evolog.tasks.files.json_rows import nested
+from evolog.errors import Ambiguous, BadInput
+from evolog.tasks.files.chats import image_sources, is_chat, reply_in
+from evolog.tasks.files.choices import options_in
+from evolog.tasks.files.columns import Columns, candidates, is_usual, last_key, quoted
+from evolog.tasks.files.paths import Sample, is_within
 from evolog.tasks.files.records import Records
 from evolog.tasks.files.spans import alternatives
-from evolog.tasks.files.values import as_json, as_text, is_blank
-from evolog.text import well_formed
+from evolog.tasks.files.values import is_prose
+
+_IMAGE_NAME = re.compile(r"(image|img|picture|photo|screenshot)s?(path|file|filename|url)?\d*")
+_IMAGE_FILE = re.compile(r"(?i)(?!https?:).{1,999}\.(png|jpe?g|gif|webp|bmp|tiff?|svg)")
+_WHOLE_CHATS = ("messages", "conversation", "conversations")
+_INDEX = re.compile(r"(.*[\s_.])?(id|idx|index|uuid)|unnamed: \d+|column \d+", re.IGNORECASE)
+# A task can seldom be solved without a column of such a name.
+_NEEDED = re.compile(
+    r".*(context|passage|document)s?|(input|instruction|choice|option|ending|sentence)s?\d*|body"
+    r"|question|paragraphs?|article|story|premise|hypothesis|table|schema|taskprefix|history|"
+    + _IMAGE_NAME.pattern
+)
+# A column of such a name tells about the answer or the row, and must not be offered as input.
+_ABOUT = re.compile(
+    r"answer|solution|rationale|reason|expla|rubric|criteri|output|response|label|expect|reference"
+    r"|reject|distract|correct|support|evidence|note|comment|source|categor|topic|subject|test"
+)
 
 
-@dataclass(slots=True)
-class Draft:
-    """A row's task, before the checks that need all the rows."""
-
-    number: int
-    id: str
-    prompt: str
-    options: list[str]
-    answer: str
-    lists_answers: bool
-    group: str
-    metadata: dict[str, JsonValue]
-    reference: dict[str, JsonValue]
-
-    def task(self) -> Task:
-        return Task(
-            id=self.id,
-            prompt=self.prompt,
-            answer=self.answer,
-            group=self.group or None,
-            metadata=self.metadata,
-            reference=self.reference,
-        )
-
-
-@dataclass(frozen=True)
 class Layout:
-    parts: dict[str, str]
-    """The column that plays each part."""
-    template: str | None
-    placeholders: dict[str, str]
-    """The column behind each name in the template."""
+    """A model sees the prompt or template, the options, the earlier turns and the images."""
 
-    @classmethod
-    def find(cls, records: Records, columns: Columns, answers_required: bool) -> "Layout":
-        names = dict.fromkeys(name for _, cells in records.rows for name in cells)
+    def __init__(self, records: Records, columns: Columns, answers_required: bool) -> None:
         if columns.template and columns.prompt_column:
             raise BadInput("--template and --prompt-column both give the prompt. Use one.")
-        if columns.template and not columns.placeholders():
-            raise BadInput(f"--template names no column. Put one of {quoted(names)} in braces.")
-        placeholders = {
-            name: named_column(name, names, "--template") for name in columns.placeholders()
+        self.sample = sample = Sample(records.rows)
+        self.columns, self.folder, self.answers_required = columns, records.folder, answers_required
+        self.placeholders = {n: sample.named(n, "--template") for n in columns.placeholders()}
+        self.parts = {
+            part: sample.named(name, f"--{part}-column")
+            for part in ("prompt", "answer", "id", "group")
+            if (name := getattr(columns, f"{part}_column"))
         }
-        parts = {
-            part: named_column(name, names, f"--{part}-column")
-            for part in USUAL_NAMES
-            if (name := getattr(columns, f"{part}_column", None))
-        }
-        shown = [*placeholders.values(), parts.get("prompt")]
-        own_name = next((name for name in shown if name and column_key(name) == "answer"), "")
-        if (answer := parts.get("answer", own_name)) and answer in shown:
-            raise BadInput(f"The prompt would show the answer. Leave {answer!r} out.")
-        for part in USUAL_NAMES:
-            if part in parts or (part == "prompt" and placeholders):
-                continue
-            # An id or a list of options may well be in the prompt too; the answer may not.
-            taken = [*parts.values(), *(shown if part == "answer" else [])]
-            if name := usual_column(part, [name for name in names if name not in taken]):
-                parts[part] = name
-            elif part == "prompt" or (part == "answer" and answers_required):
-                raise BadInput(
-                    f"No {part} column is among {quoted(n for n in names if n not in taken)}. "
-                    f"Call one {part!r} in the header, or choose one with --{part}-column."
-                )
-        return cls(parts, columns.template or None, placeholders)
-
-    def draft(self, number: int, cells: dict[str, JsonValue]) -> Draft:
-        part = {part: cells.get(column) for part, column in self.parts.items()}
-        choices, metadata = nested(part.get("choices")), nested(part.get("metadata"))
-        # Either is an ordinary column when it holds something else.
-        unused = []
-        if (options := options_in(choices)) is None and not is_blank(choices):
-            unused.append(self.parts["choices"])
-        if not isinstance(metadata, dict) and not is_blank(metadata):
-            unused.append(self.parts["metadata"])
-        answer = part.get("answer")
-        answers = answer if isinstance(answer, list) else [answer]
-        used = {*self.parts.values(), *self.placeholders.values()}.difference(unused)
-        draft = Draft(
-            number=number,
-            id=as_text(part.get("id")),
-            prompt=self._prompt(cells, lettered(number, options) if options else ""),
-            options=options or [],
-            answer="; ".join(filter(None, map(as_text, answers))),
-            lists_answers=len(answers) > 1,
-            group=as_text(part.get("group")),
-            metadata=_as_object(metadata.items()) if isinstance(metadata, dict) else {},
-            reference=_as_object(item for item in cells.items() if item[0] not in used),
-        )
-        if (spans := alternatives(answer)) is not None:
-            draft.answer, draft.lists_answers = spans, False
-            draft.reference[self.parts["answer"]] = as_json(answer)
-            self._add_context(draft, cells)
-        return draft
-
-    def _add_context(self, draft: Draft, cells: dict[str, JsonValue]) -> None:
-        """Spans cannot be found without their context, and its questions are related."""
-        for column in [name for name in cells if column_key(name) == "context"]:
-            if context := as_text(cells[column]):
-                draft.group = draft.group or digest(context, 12)
-                if draft.prompt and not self.template and column in draft.reference:
-                    draft.prompt = f"{context}\n\n{draft.prompt}"
-                    del draft.reference[column]
-
-    def _prompt(self, cells: dict[str, JsonValue], options: str) -> str:
-        """The prompt, or "" if the cells that it is made of are empty."""
-        if self.template is None:
-            prompt = as_text(cells.get(self.parts["prompt"]))
-        else:
-            texts = {name: as_text(cells.get(column)) for name, column in self.placeholders.items()}
-            for name, column in self.placeholders.items():
-                if options and column == self.parts["choices"]:
-                    texts[name], options = options, ""
-            filled = PLACEHOLDER.sub(
-                lambda m: texts[m[1]] if m[1] else _literal(m[0]), self.template
+        in_template = list(self.placeholders.values())
+        self.images: list[str] = []
+        self._take_images()
+        self._take("id", self.filled() + in_template)
+        self._take("group", self.others() + in_template)
+        self._take("metadata", self.others())
+        self._take("system", [path for path in self.filled() if last_key(path) != "system"])
+        if not columns.template:
+            self.parts["prompt"] = self._inner_prompt(self.parts.get("prompt") or self._prompt())
+            self._take_images()
+        elif not (in_template or self.images):
+            raise BadInput(
+                f"--template names no column. Put one of {quoted(self.filled())} in braces."
             )
-            prompt = as_text(well_formed(filled)) if any(texts.values()) else ""
-        return f"{prompt}\n\n{options}" if prompt and options else prompt
+        self.prompt = self.parts.get("prompt", "")
+        self.shown = [self.prompt] if self.prompt else in_template
+        self.is_chat = any(map(is_chat, sample.values[self.prompt]))
+        self._take(
+            "system", [p for p in self.filled() if self.is_chat or sample.mostly(p, is_prose)]
+        )
+        self._take("history", [path for path in self.filled() if sample.mostly(path, is_chat)])
+        self._take("choices", [p for p in self.others() + in_template if self._has_options(p)])
+        if answer := self.parts.get("answer") or self._answer():
+            self.parts["answer"] = self._inner_answer(answer)
+        self.answer = self.parts.get("answer", "")
+        if leak := next(filter(self._shows_answer, self.shown), None):
+            raise BadInput(f"The prompt would show the answer. Leave {leak!r} out.")
+        self.has_spans = self._has_spans(self.answer)
+        if self.has_spans:
+            self._take("context", self.filled() + in_template)
+
+    def others(self) -> list[str]:
+        """The columns that play no part."""
+        return self.sample.beside([*self.parts.values(), *self.placeholders.values(), *self.images])
+
+    def filled(self) -> list[str]:
+        """The others that are not empty throughout."""
+        return [path for path in self.others() if self.sample.values[path]]
+
+    def _rest(self) -> list[str]:
+        """The others that could be a prompt or an answer."""
+        return [path for path in self.filled() if not _INDEX.fullmatch(path)]
+
+    def _take(self, part: str, paths: Sequence[str]) -> None:
+        if part not in self.parts and (found := candidates(part, paths)):
+            self.parts[part] = found[0]
+
+    def _take_images(self) -> None:
+        for path in dict.fromkeys([*self.filled(), *self.placeholders.values()]):
+            sources = image_sources(self.sample.values[path])
+            files = [self.folder / source for source in sources if _IMAGE_FILE.fullmatch(source)]
+            inline = any(source.startswith("data:image/") for source in sources)
+            if _IMAGE_NAME.fullmatch(last_key(path)):
+                holds_images = inline or bool(files)
+            else:
+                holds_images = inline or (path in self.others() and any(map(os.path.isfile, files)))
+            if holds_images and path not in self.images:
+                self.images.append(path)
+
+    def _has_options(self, path: str) -> bool:
+        return not self.sample.values[path] or any(map(options_in, self.sample.values[path]))
+
+    def _has_spans(self, path: str) -> bool:
+        return any(alternatives(value) is not None for value in self.sample.values[path])
+
+    def _likely_prompts(self, paths: Sequence[str]) -> list[str]:
+        """The likeliest columns of the outermost level that has any."""
+        paths = [path for path in paths if self.sample.values[path]]
+        found = candidates("prompt", paths)
+        if not (found and candidates("answer", paths)):
+            chats = [path for path in paths if self.sample.mostly(path, is_chat)]
+            found = [path for path in chats if last_key(path) in _WHOLE_CHATS] or found or chats
+        inner = [] if found else [field for path in paths for field in self.sample.fields(path)]
+        return self._likely_prompts(inner) if inner else found
+
+    def _prompt(self) -> str:
+        answer = self.parts.get("answer", "")
+        chat = [answer] if self.sample.mostly(answer, is_chat) else []
+        found = self._likely_prompts(self.filled()) or chat
+        if len(found) > 1:
+            self.ask(f"Each of the columns {quoted(found)} could be the prompt.", found, found)
+        answers = [answer] if answer else candidates("answer", self.filled())
+        rest = found or [path for path in self._rest() if path not in answers]
+        if not rest:
+            raise BadInput(
+                f"No prompt column is among {quoted(self.sample.names)}, or it is empty. Add one. "
+                'For images alone, give the question with --template "What is this?".'
+            )
+        if len(rest) > 1 or not (found or answers or len(self.sample.names) == 1):
+            prose = [path for path in rest if self.sample.mostly(path, is_prose)]
+            self.ask(f"No prompt column is among {quoted(rest)}.", prose, rest)
+        return rest[0]
+
+    def ask(self, cause: str, together: Sequence[str], alone: Sequence[str]) -> NoReturn:
+        """Ask whether the prompt is several columns together, or one alone."""
+        flag = f"--prompt-column {shlex.quote(alone[0]) if len(alone) == 1 else 'NAME'}"
+        if len(together) < 2 or any(self.sample.mostly(path, is_chat) for path in alone):
+            raise Ambiguous(f"{cause} Choose the prompt with {flag}.", "prompt_column", alone)
+        joined = r"\n\n".join(f"{p}: {{{p}}}" if together[2:] else f"{{{p}}}" for p in together)
+        advice = f"Join them with --template {shlex.quote(joined)}, or use one alone with {flag}."
+        raise Ambiguous(f"{cause} {advice}", "template", [joined, *(f"{{{p}}}" for p in alone)])
+
+    def _inner_prompt(self, path: str) -> str:
+        """The prompt inside an object. An object with nothing to single out is shown as JSON."""
+        inner = fields = self.sample.fields(path)
+        if len(fields) > 1:
+            chats = [
+                f for f in fields if self.sample.mostly(f, is_chat) and not is_usual("history", f)
+            ]
+            is_whole = self.columns.prompt_column or is_usual("prompt", path)
+            named = (
+                candidates("prompt", fields)
+                if candidates("choices", fields) or not is_whole
+                else []
+            )
+            inner = chats or named
+        return self._inner_prompt(inner[0]) if len(inner) == 1 else path
+
+    def _answer(self) -> str | None:
+        filled, rest = self.filled(), self._rest()
+        found = [p for p in self.shown if last_key(p) == "answer"] or candidates("answer", filled)
+        empty = [path for path in candidates("answer", self.others()) if path not in filled]
+        replies = [value for value in self.sample.values[self.prompt] if reply_in(value)]
+        if self.is_chat and replies and (not found or self.sample.mostly(self.prompt, reply_in)):
+            own = [path for path in found if last_key(path) == "answer"]
+            return _chosen(own or [self.prompt, *(p for p in found if last_key(p) != "category")])
+        if [*map(last_key, found)] == ["category"] and last_key(self.prompt) == "question":
+            return _chosen(rest)  # A question's category is as likely to be its topic.
+        if not (self.answers_required or any(is_usual("answer", path) for path in found)):
+            # No answer is needed, so a guess is not worth a question.
+            return found[0] if len(found) == 1 else next(iter(empty), None)
+        if found or (len(rest) == 1 and not empty and not _NEEDED.fullmatch(last_key(rest[0]))):
+            return _chosen(found or rest)
+        cause = f"The column {quoted(empty)} is empty." if empty else "It has no answer column."
+        advice = "Tasks without answers need --grader judge and a --rubric, or your own grader."
+        if choices := [inner for path in filled for inner in [path, *self.sample.fields(path)]]:
+            advice = f"Choose among {quoted(choices)} with --answer-column. {advice}"
+            raise Ambiguous(f"{cause} {advice}", "answer_column", choices)
+        raise BadInput(f"{cause} {advice}")
+
+    def _inner_answer(self, path: str) -> str:
+        """The answer inside a wrapper such as `outputs`. Any other object is the answer itself."""
+        fields = self.sample.fields(path)
+        is_flat = all(shown in self.sample.names for shown in self.shown)
+        if (
+            (is_flat and (is_usual("answer", path) or not candidates("answer", fields)))
+            or last_key(path).endswith(("scores", "targets", "assert"))
+            or self.sample.mostly(path, reply_in)
+            or self._has_spans(path)
+        ):
+            return path
+        if len(fields) == 1:
+            return self._inner_answer(fields[0])
+        return path if self.columns.answer_column else _chosen([path, *fields])
+
+    def _shows_answer(self, path: str) -> bool:
+        if self.is_chat:  # Its last turn is taken out.
+            return False
+        if not self.answer:
+            return self.sample.mostly(path, reply_in)
+        return is_within(self.answer, path) or is_within(path, self.answer)
+
+    def likely_needed(self, unused: Sequence[str], prompts_repeat: bool) -> list[str]:
+        """The unused columns that look like part of the task, by name, place or content."""
+        unused = [path for path in unused if self.sample.values[path]]
+        possible = [p for p in unused if not (_ABOUT.search(last_key(p)) or _INDEX.fullmatch(p))]
+        # People put what a task needs before its answer, and remarks about it after.
+        names = self.sample.names
+        before = names[: names.index(self.answer)] if self.answer in names else []
+        needed = [
+            path
+            for path in unused
+            if _NEEDED.fullmatch(last_key(path))
+            or (path.startswith(("inputs.", "vars.")) and not self.is_chat)
+            or (path in possible and path in before and self.sample.mostly(path, is_prose))
+        ]
+        return needed or (possible if prompts_repeat else [])
 
 
-def _literal(braces: str) -> str:
-    return braces if braces == "{}" else braces[0]
-
-
-def _as_object(items: Iterable[tuple[str, JsonValue]]) -> dict[str, JsonValue]:
-    return {key: as_json(value) for key, value in items}
+def _chosen(answers: Sequence[str]) -> str:
+    if len(answers) > 1:
+        cause = f"Each of the columns {quoted(answers)} could be the answer."
+        raise Ambiguous(f"{cause} Choose one with --answer-column.", "answer_column", answers)
+    return answers[0]

@@ -3,13 +3,14 @@
 import difflib
 import os
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from evolog.errors import BadInput
-from evolog.events.tasks import GraderSpec, Suite
 from evolog.tasks.data import file_hash
-from evolog.tasks.files import Columns, Source, read_records, to_tasks
+from evolog.tasks.files import Columns, Source, read_records
 from evolog.tasks.files.columns import column_key
+from evolog.tasks.files.convert import to_tasks
 from evolog.tasks.loaded import Loaded
 from evolog.tasks.suites import suite_names
 from evolog.tasks.suites.scripted import read_scripted
@@ -35,15 +36,13 @@ def load_file(
     if _holds_scripts(records.rows[0][1], columns):
         rows = [row for _, row in records.rows]
         return Loaded(*read_scripted(rows, records.name, test_frac, seed), files=files)
-    tasks = to_tasks(records, columns, answers_required=answers)
-    numbers = (number for number, _ in records.rows)
-    places = {t.id: f"row {n} of {records.name}" for n, t in zip(numbers, tasks, strict=True)}
-    # The file's name stays out, so that the same tasks give the same artifacts in any format.
-    return Loaded(Suite(name="tasks", grader=GraderSpec(name="")), tasks, places, files)
+    return replace(to_tasks(records, columns, answers_required=answers), files=files)
 
 
 def _holds_scripts(names: Collection[str], columns: Columns) -> bool:
     """Questions too may have a task_id and a description, beside a prompt or chosen as one."""
     chosen = columns.prompt_column or columns.template
-    is_question = chosen or "answer" in names or columns.prompt_keys() & {*map(column_key, names)}
+    is_question = (
+        chosen or "answer" in names or columns.keys_for("prompt") & {*map(column_key, names)}
+    )
     return "task_id" in names and "description" in names and not is_question

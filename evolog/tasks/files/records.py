@@ -1,8 +1,10 @@
 """A source's rows as plain values, whatever its format, within the limits."""
 
 import gzip
+import logging
 import os
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,14 +15,16 @@ import orjson
 from pydantic import JsonValue
 
 from evolog.errors import BadInput
-from evolog.tasks.files.columns import Columns
+from evolog.tasks.files.columns import Columns, rows_named
 from evolog.tasks.files.limits import MAX_BYTES, MAX_ROWS, check_bytes, check_limit, check_values
 from evolog.tasks.files.values import Row, is_blank, plain
 from evolog.text import well_formed
 
+logger = logging.getLogger("evolog")
+
 Source = str | os.PathLike[str] | Iterable[Mapping[str, object]]
 
-# Each reader is imported when it is first used.
+# Each is imported when first used. In place of a row that it cannot read, it yields a BadInput.
 _READERS = {
     ".jsonl": "json_rows:json_rows",
     ".ndjson": "json_rows:json_rows",
@@ -37,6 +41,8 @@ class Records:
     name: str
     """The file's name without its folder, or "records"."""
     rows: list[Row]
+    folder: Path
+    """Where the paths of images start."""
 
 
 def read_records(source: Source, columns: Columns) -> Records:
@@ -44,7 +50,44 @@ def read_records(source: Source, columns: Columns) -> Records:
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     name = well_formed(path.name) if path else "records"
     with blaming(name):
-        return Records(name, _plain_rows(_file_rows(path, columns) if path else _given(source)))
+        rows = _plain_rows(name, _file_rows(path, columns) if path else _given(source))
+    return Records(name, rows, path.expanduser().parent if path else Path())
+
+
+def leave_out(name: str, faults: Mapping[int, str], total: int) -> None:
+    """Count the rows that cannot be tasks. Over a quarter suggests that the file is misread."""
+    rows = defaultdict(list)
+    for number, cause in sorted(faults.items()):
+        rows[cause].append(number)
+    causes = " ".join(f"{cause} ({rows_named(rows[cause])})." for cause in [*rows][:3])
+    if len(faults) > total / 4:
+        raise BadInput(
+            f"{len(faults)} of {total} rows cannot be tasks. {causes} Correct or delete them."
+        )
+    if faults:
+        logger.warning(f"{name}: {len(faults)} of {total} rows are left out. {causes}")
+
+
+def decode(data: bytes, encoding: str) -> str:
+    """The text, in the one encoding that the user states, with every line end as a line feed."""
+    shown = encoding.removesuffix("-sig")
+    advice = (
+        "Save it as UTF-8, or name its encoding with --encoding "
+        "(Windows programs often write cp1252 or utf-16)."
+    )
+    try:
+        text = data.decode(encoding)
+    except LookupError:
+        raise BadInput(f"There is no text encoding {encoding!r}. {advice}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"Line {line} is not {shown} text ({error.reason}). {advice}") from None
+    if "\0" in text[:4]:  # UTF-16 without a byte-order mark can pass for UTF-8.
+        raise BadInput(f"It is not {shown} text (it holds zero bytes). {advice}")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    # Parsed, a value takes far more memory than the one character that can announce it.
+    check_values(sum(map(text.count, ",;\t|\n[{")))
+    return text
 
 
 @contextmanager
@@ -53,7 +96,8 @@ def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        raise BadInput(f"{name}: {error}") from None
+        error.args = (f"{name}: {error}",)
+        raise
 
 
 def _given(source: object) -> Iterable[tuple[int, object]]:
@@ -89,15 +133,16 @@ def _file_rows(path: Path, columns: Columns) -> Iterable[tuple[int, object]]:
     return rows
 
 
-def _plain_rows(numbered: Iterable[tuple[int, object]]) -> list[Row]:
+def _plain_rows(name: str, numbered: Iterable[tuple[int, object]]) -> list[Row]:
     rows: list[Row] = []
+    faults: dict[int, str] = {}
     values = size = 0
     for count, (number, record) in enumerate(numbered, 1):
+        check_limit(count, MAX_ROWS, "rows")
         if not isinstance(record, Mapping):
-            raise BadInput(
-                f"Row {number} is not an object with named fields. "
-                'Write each task as {"prompt": ..., "answer": ...}.'
-            )
+            cause = 'It is not an object with named fields, as in {"prompt": ..., "answer": ...}'
+            faults[number] = str(record) if isinstance(record, BadInput) else cause
+            continue
         cells: dict[str, JsonValue] = {}
         for column, value in record.items():
             try:
@@ -109,11 +154,11 @@ def _plain_rows(numbered: Iterable[tuple[int, object]]) -> list[Row]:
                 ) from None
         values += len(cells)
         size += len(orjson.dumps(cells))
-        check_limit(count, MAX_ROWS, "rows")
         check_values(values)
         check_bytes(size)
         if not all(map(is_blank, cells.values())):
             rows.append((number, cells))
+    leave_out(name, faults, len(rows) + len(faults))
     if not rows:
         raise BadInput("It holds no tasks. Add rows that have a prompt and an answer.")
     return rows

@@ -13,6 +13,7 @@ from uuid import UUID
 from pydantic import JsonValue
 
 from evolog.canonical import canonical_json
+from evolog.tasks.files.chats import data_url
 from evolog.tasks.files.limits import MAX_CELL_CHARACTERS, MAX_DEPTH
 from evolog.text import well_formed
 
@@ -21,6 +22,7 @@ Row = tuple[int, dict[str, JsonValue]]
 
 TOO_LONG = f"is longer than the limit of {MAX_CELL_CHARACTERS:,} characters"
 TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
+_WORD = re.compile(r"[\u3040-\u9fff]{2}|(?<!\S)[^\W\d_]+(?![\w/-])")
 
 
 class Numeral(str):
@@ -66,7 +68,7 @@ def _builtin(value: Any) -> object:
         return sorted(value, key=str)
     if isinstance(value, bytes):
         try:
-            return value.decode()
+            return data_url(value) or value.decode()
         except UnicodeDecodeError:
             raise ValueError("holds binary data") from None
     if hasattr(value, "dtype") and hasattr(value, "tolist"):
@@ -111,3 +113,8 @@ def as_text(value: JsonValue) -> str:
 
 def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
+
+
+def is_prose(value: object) -> bool:
+    """Whether it is five words or more, or as much in a script without spaces."""
+    return isinstance(value, str) and len(_WORD.findall(value[:300])) >= 5

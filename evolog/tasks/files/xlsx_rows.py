@@ -8,7 +8,7 @@ from io import BytesIO
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from evolog.errors import BadInput
+from evolog.errors import Ambiguous, BadInput
 from evolog.tasks.files.columns import Columns, quoted
 from evolog.tasks.files.limits import MAX_VALUES, check_bytes, check_limit, check_values
 from evolog.tasks.files.table import Line, header_rank, table_rows
@@ -75,10 +75,9 @@ def _chosen_sheet(workbook: CalamineWorkbook, columns: Columns) -> Iterator[Line
         ranks = {name: header_rank(_lines(workbook, name), columns)[0] for name in names}
         names = [name for name in names if ranks[name] == max(ranks.values())]
     if len(names) != 1:
-        raise BadInput(
-            f"The tasks could be on any of the sheets {quoted(names or workbook.sheet_names)}. "
-            "Choose one with --sheet."
-        )
+        names = names or workbook.sheet_names
+        cause = f"The tasks could be on any of the sheets {quoted(names)}."
+        raise Ambiguous(f"{cause} Choose one with --sheet.", "sheet", names)
     return _lines(workbook, names[0])
 
 
