@@ -129,8 +129,8 @@ def test_other_scripts_digits_do_not_split_a_vote(play):
         ("while True: pass", "computed for over 2 s"),
         ("x = []\n    while True: x.append('a' * 10**5)", "over 64 MB"),
         ("return open('notes.txt').read()", "PermissionError"),
-        ("import os\n    return os.environ['OPENAI_API_KEY']", "os.environ"),
-        ("import socket", "ModuleNotFoundError"),
+        ("import os as o\n    return getattr(o, 'environ')['OPENAI_API_KEY']", "environ"),
+        ("exec('import socket')", "ModuleNotFoundError"),
         ("return task.answer", "AttributeError"),
         ("return await solve(task)", "RecursionError"),
         ("while True: extract('x')", "calls to the host"),
@@ -324,7 +324,7 @@ def test_an_organisation_keeps_to_its_limits(play, body, cause):
 
 def test_a_start_that_cannot_load_is_refused_before_any_call(serve, tmp_path):
     endpoint = serve()
-    (tmp_path / "start.py").write_text("import heapq\n" + sums.program(50))
+    (tmp_path / "start.py").write_text("import numpy\n" + sums.program(50))
     tasks = sums.write_tasks(tmp_path / "tasks.jsonl")
     options = {
         "model": "m",
@@ -332,6 +332,6 @@ def test_a_start_that_cannot_load_is_refused_before_any_call(serve, tmp_path):
         "start": tmp_path / "start.py",
         "out": tmp_path / "run",
     }
-    assert "heapq" in cli("search", tasks, "--yes", **options, status=2).stderr
+    assert "numpy" in cli("search", tasks, "--yes", **options, status=2).stderr
     assert not endpoint.calls
     assert not (tmp_path / "run").exists()

@@ -7,19 +7,17 @@ from functools import lru_cache
 from importlib.resources import files
 
 from evolog.errors import ProgramFailed
+from evolog.runtime.rewriting import PRELUDE, lookups, rewritten
 from evolog.sandbox.monty import Interpreter
+from evolog.sandbox.tracebacks import line_mark
 
 MAX_PROGRAM_CHARACTERS = 100_000
-
-# Calls that wait on other calls are written in the program's own language. The interpreter then
-# orders their steps, which host code running beside the program could not do.
-_PRELUDE = ("vote", "run_agent")
 
 
 @dataclass(frozen=True)
 class Program:
     source: str
-    """The program followed by the parts of the prelude that it uses."""
+    """The program in Monty's subset of Python, with the parts of the prelude that it uses."""
     entry: str
     """The expression that solves `_task`."""
     names: frozenset[str]
@@ -50,16 +48,17 @@ def prepare(source: str) -> Program:
     if "solve" not in defined:
         raise ProgramFailed("the program does not define `async def solve(task)`")
     names = frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
-    # The prelude comes last, so that errors carry the program's own line numbers.
-    prelude = [_prelude(name) for name in _PRELUDE if name in names and name not in defined]
+    prelude = [_prelude(name) for name in PRELUDE if name in names and name not in defined]
     awaited = "await " if isinstance(defined["solve"], ast.AsyncFunctionDef) else ""
-    return Program("\n".join([source, *prelude]), f"{awaited}solve(_task)", names)
+    parts = [rewritten(source, tree), line_mark(), *prelude]
+    return Program("\n".join(parts), f"{awaited}solve(_task)", names)
 
 
 async def load_error(interpreter: Interpreter, source: str) -> str | None:
     """Why a program cannot even be loaded, if it cannot. No model is called."""
     try:
-        await interpreter.run(f"{prepare(source).source}\nNone", {"prompts": {}}, {})
+        parts = [prepare(source).source, lookups(source, parse(source)), "None"]
+        await interpreter.run("\n".join(parts), {"prompts": {}}, {})
     except ProgramFailed as failure:
         return str(failure)
     return None

@@ -19,7 +19,7 @@ from typing import Any, Literal, Self
 import pydantic_monty as monty
 
 from evolog.errors import Catchable, Paused, ProgramFailed
-from evolog.text import clip
+from evolog.sandbox.tracebacks import explain
 
 TIME_LIMIT_S = 2
 MEMORY_LIMIT_MB = 64
@@ -160,7 +160,7 @@ class _Program:
                 ProgramFailed("the program broke the interpreter", kind),
             )
         except monty.MontyError as error:
-            self.ended, self.failure = True, _failure(error)
+            self.ended, self.failure = True, _failure(error, self.source)
             self.failure.__cause__ = self._origin(error.exception())
 
     def _origin(self, error: BaseException) -> Catchable | None:
@@ -274,7 +274,7 @@ def _discard(*_: object) -> None:
     pass
 
 
-def _failure(error: monty.MontyError) -> ProgramFailed:
+def _failure(error: monty.MontyError, source: str) -> ProgramFailed:
     """The error with its line, and without figures that differ from one run to the next."""
     message = str(error)
     # Monty reports a limit as an ordinary exception, so its type and opening words must both match.
@@ -282,7 +282,4 @@ def _failure(error: monty.MontyError) -> ProgramFailed:
         return ProgramFailed(f"the program computed for over {TIME_LIMIT_S} s", "time")
     if isinstance(error.exception(), MemoryError):
         return ProgramFailed(f"the program used over {MEMORY_LIMIT_MB} MB of memory", "memory")
-    traced = isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError)
-    frames = error.traceback() if traced else []  # type: ignore[attr-defined]
-    where = f" (line {frames[-1].line}: {(frames[-1].source_line or '').strip()})" if frames else ""
-    return ProgramFailed(clip(message, 1000) + clip(where, 200))
+    return ProgramFailed(explain(error, source))
