@@ -21,8 +21,8 @@ bench: .venv/.bench
 	$(BIN)/python -m bench
 
 generated: .venv/.dev
-	$(BIN)/python -m evolog.report.schemas schemas
-	$(BIN)/python -m evolog_cli.reference > docs/cli.md
+	$(BIN)/python -m evolog_cli.generated
+	$(BIN)/ruff format --quiet evolog/api/keywords.py
 
 # Only its checker is used, and its own requirements would replace NumPy and bring in PyTorch.
 .venv/.bfcl: | $(BIN)/python

@@ -6,7 +6,7 @@ from pathlib import Path
 from bench import command, world
 from bench.endpoint import endpoint
 from evolog.events.candidates import Bundle, Candidate, EpisodeRules, Layer
-from evolog.events.settings import ModelSettings
+from evolog.events.models import ModelSettings
 from evolog.events.tasks import GraderSpec, Suite
 
 

@@ -19,11 +19,12 @@ from evolog.events import decisions as d
 from evolog.events.candidates import Candidate, Design, Layer
 from evolog.events.effects import CallAnswered, CallStarted, EpisodeFinished, Phase, Usage
 from evolog.events.lifecycle import LOGIC_VERSION, ConditionsSet, RunStarted, TasksLoaded
-from evolog.events.settings import Conditions, Role, Settings
+from evolog.events.models import Role
 from evolog.events.tasks import GraderSpec, Suite, Task
 from evolog.log.format import LOG_NAME
 from evolog.log.reader import Log
 from evolog.log.writer import LogWriter
+from evolog.options import Conditions, Settings
 
 QUERIES = {
     "status": ["status"],

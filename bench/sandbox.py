@@ -9,7 +9,7 @@ import json
 import statistics
 import time
 
-from evolog.events.settings import Conditions
+from evolog.options import Conditions
 from evolog.sandbox.backends import open_confinement
 from evolog.sandbox.confined import Confinement, Job
 

@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 async def together(work: Iterable[Awaitable[T]]) -> list[T]:
@@ -22,6 +23,12 @@ async def together(work: Iterable[Awaitable[T]]) -> list[T]:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         raise
+
+
+async def both(first: Awaitable[T], second: Awaitable[U]) -> tuple[T, U]:
+    work: list[Awaitable[Any]] = [first, second]
+    one, other = await together(work)
+    return one, other
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], width: int) -> None:

@@ -32,15 +32,18 @@ def bootstrap(scores: Floats, groups: Ints, seed: int) -> tuple[float, float, fl
     return mean, float(means[int(0.025 * RESAMPLES)]), float(means[int(0.975 * RESAMPLES)])
 
 
-def paired(differences: Floats, groups: Ints, span: float) -> tuple[float, float, float]:
+def paired(
+    differences: Floats, groups: Ints, span: float, heaviest: float = 1
+) -> tuple[float, float, float]:
     """The mean of paired differences between scores that lie within `span` of each other.
 
     A bootstrap would call three wins out of three a certain gain. So this is a t interval with
-    one imagined win and one imagined loss added, after Agresti and Min (2005).
+    one imagined win and one imagined loss added, after Agresti and Min (2005). They are on
+    the task that counts most, which counts `heaviest` times the average.
     """
     sums, sizes = _by_group(differences, groups)
     typical = float(sizes.mean())
-    sums = np.append(sums, [span * typical, -span * typical])
+    sums = np.append(sums, [span * typical * heaviest, -span * typical * heaviest])
     sizes = np.append(sizes, [typical, typical])
     centre = float(sums.sum() / sizes.sum())
     reach = _t_quantile(len(sums) - 1) * _standard_error(sums, sizes)

@@ -1,10 +1,10 @@
-"""The addresses, commands and files to write that the user has given on this machine.
+"""The addresses, code, commands and risky options that the user has given on this machine.
 
 A log may be someone else's, so what it names is not taken on its word. Each thing given leaves
 an empty file in `EVOLOG_HOME`, named by its hash.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,11 @@ from typing import Any
 from evolog.canonical import digest
 from evolog.errors import BadInput
 from evolog.home import home
-from evolog.models.access import checked_url, setting
+from evolog.keys import setting
+from evolog.models.access import checked_url
+from evolog.models.local import is_downloaded
+from evolog.options import OptionGroup, Traits, flag
+from evolog.text import clip
 
 _unwritten: set[Path] = set()
 """Where the home is read-only, trust lasts as long as the process."""
@@ -32,6 +36,9 @@ def trust_addresses(options: Mapping[str, Any]) -> None:
     for name in ("base_url", "proposer_base_url", "judge_base_url"):
         if options.get(name):
             trust(checked_url(options[name]))
+    for own in options.get("by_model", {}).values():
+        if "base_url" in own:
+            trust(checked_url(own["base_url"]))
     if options.get("scheduler"):
         trust(options["scheduler"])
     if url := setting("OPENAI_BASE_URL"):
@@ -39,11 +46,40 @@ def trust_addresses(options: Mapping[str, Any]) -> None:
             trust(checked_url(url))
 
 
+def require_trusted(named: object, what: str, give: str, source: str = "log") -> None:
+    if not is_trusted(named):
+        raise BadInput(
+            f"The {source} asks for {clip(what, 300)}, which you have not given on this machine. "
+            f"If you trust it, give it with {give}."
+        )
+
+
+def trust_options(group: OptionGroup, given: Collection[str] | None = None) -> None:
+    """Take the risky values among the `given` options, or among all, as the user's own."""
+    for name, risk in _risks(group):
+        if given is None or name in given:
+            trust(risk)
+
+
+def require_trusted_options(group: OptionGroup, source: str = "log") -> None:
+    """Refuse a value that could send data elsewhere, load files or run up a bill."""
+    for name, risk in _risks(group):
+        if not is_downloaded(str(getattr(group, name))):
+            require_trusted(risk, risk, flag(name), source)
+
+
 def is_trusted(named: object) -> bool:
     mark = _mark(named)
     with suppress(OSError):
         return mark in _unwritten or mark.exists()
     return False
+
+
+def _risks(group: OptionGroup) -> Iterator[tuple[str, str]]:
+    for own in (group, *map(group.for_model, group.by_model)):
+        for name, field in type(own).model_fields.items():
+            if (value := getattr(own, name)) and (risk := Traits.of(field).risk(value)):
+                yield name, str(risk)
 
 
 def _mark(value: object) -> Path:

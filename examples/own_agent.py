@@ -1,9 +1,9 @@
 """An agent that knows nothing of evolog. Search on it as a function, or as a command:
 
-    evolog search tasks.csv --model gpt-4o-mini --agent examples/own_agent.py:answer \
+    evolog search tasks.csv --model gpt-6-luna --agent examples/own_agent.py:answer \
         --prompt "system=Solve the problem. End with a line that starts with 'Answer:'."
 
-    evolog search tasks.csv --model gpt-4o-mini --agent-command "python examples/own_agent.py"
+    evolog search tasks.csv --model gpt-6-luna --agent-command "python examples/own_agent.py"
 """
 
 import sys

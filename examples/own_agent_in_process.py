@@ -23,7 +23,7 @@ tasks = [
 run = evolog.search(
     tasks,
     out="runs/own-agent",
-    model="gpt-4o-mini",
+    model="gpt-6-luna",
     agent=answer,
     prompts={"system": SYSTEM},
     candidates=1,

@@ -20,7 +20,7 @@ def grade(task, answer):
 tasks = [{"prompt": f"How many of {item} have we?", "answer": n} for item, n in STOCK.items()]
 run = evolog.search(
     tasks,
-    model="gpt-4o-mini",
+    model="gpt-6-luna",
     method="mflow",
     grader=grade,
     tools=[stock],

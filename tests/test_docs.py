@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from evolog_cli.reference import reference
+from evolog_cli.generated import reference
 from tests.support import sums
 from tests.support.runs import cli, read
 
@@ -103,7 +103,7 @@ def test_the_example_plugin_adds_a_method_and_a_suite(serve, tmp_path):
 def test_the_demo_runs_on_the_embedded_model(tmp_path):
     """A smaller demo, since the whole one takes a minute or two of every core."""
     pytest.importorskip("mistralrs", reason="needs the local extra")
-    from evolog.api.running import start
+    from evolog.api.execute import start
     from evolog.demo import plan_demo
 
     run = start(plan_demo(limit=30, train_frac=0.7, test_frac=0.1, candidates=1), tmp_path)

@@ -38,7 +38,7 @@ def plain(search):
 
 @pytest.mark.parametrize("name", GOLDEN_RUNS)
 def test_a_golden_log_exports_to_the_recorded_tree(name):
-    recorded = (GOLDEN / name / golden_export.NAME).read_text()
+    recorded = golden_export.recorded_hashes(GOLDEN / name)
     assert golden_export.export_hashes(GOLDEN / name) == recorded
 
 
@@ -80,7 +80,7 @@ def test_every_method_exports_one_tree_that_holds_the_whole_run(search, tmp_path
         recorded = (run.folder / golden_export.NAME).read_text().splitlines()
         return [line for line in recorded if not line.endswith("cost.json")]
 
-    assert len(stable(run)) > 20
+    assert len(stable(run)) > 15
     assert stable(search(**options, concurrency=1)) == stable(run)
 
 

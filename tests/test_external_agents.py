@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import evolog
-from evolog.api.planning import plan_search
+from evolog.api.plan import plan_search
 from evolog.benchmarks.harbor.agents import OPENHANDS, TERMINUS2, scrubbed_environment
 from evolog.errors import BadInput
 from tests.sandbox import images

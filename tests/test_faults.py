@@ -16,15 +16,15 @@ from hypothesis import strategies as st
 
 import evolog
 from evolog.canonical import canonical_json, digest
-from evolog.engine.method import Brief
+from evolog.engine.method import RunInfo
 from evolog.events.candidates import Candidate, Layer
-from evolog.events.settings import Settings
 from evolog.events.tasks import GraderSpec, Suite
 from evolog.log.reader import Log
 from evolog.methods.adas.designs import read_design
 from evolog.methods.metan.injection import read_injection
 from evolog.methods.mflow.changes import read_change
 from evolog.methods.proposing import Invalid
+from evolog.options import Settings
 from evolog.projections.spend import Spend
 from evolog.tasks.graders import make_grader
 from evolog.text import well_formed
@@ -299,7 +299,7 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=5), max_size=14).map("".join))
 def test_any_reply_is_a_design_that_the_log_can_hold_or_is_invalid(reply):
     suite = Suite(name="s", grader=GraderSpec(name="exact"))
-    brief = Brief(Settings(model="m"), suite, make_grader(suite.grader), {})
+    brief = RunInfo(Settings(model="m"), suite, make_grader(suite.grader), {})
     parent = Candidate(program=sums.program(1), layers=(Layer(pre_process="x = 1"),))
     reply = well_formed(reply)
     assert canonical_json(read_injection(reply, parent, python=True, bash=True).applied_to(parent))

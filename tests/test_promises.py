@@ -151,11 +151,21 @@ def test_no_test_task_reaches_the_proposer_or_any_call_before_selection(whole, s
     assert events(run.folder, "winner_selected")[0]["seq"] < first_test["seq"]
 
 
+def holds(new, old):
+    if isinstance(old, dict):
+        return all(name in new and holds(new[name], value) for name, value in old.items())
+    return new == old
+
+
 @pytest.mark.parametrize("name", GOLDEN_RUNS)
 def test_golden_logs_replay_to_their_artifacts(name, tmp_path):
     folder = GOLDEN / name
     cli("replay", folder, out=tmp_path)
-    assert artifacts(tmp_path) == artifacts(folder)
+    for file, recorded in artifacts(folder).items():
+        if file in ("summary.json", "best.json"):  # Later releases add fields to these.
+            assert holds(read(tmp_path, file), read(folder, file)), file
+        else:
+            assert (tmp_path / file).read_bytes() == recorded, file
     assert evolog.load_bundle(folder).bundle.id == read(folder)["best"]["id"]
 
 

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evolog.engine.fit import Fit, Reading
-from evolog.engine.outlook import STEP, Outlook
+from evolog.engine.fit import STEP, Fit, Outlook, Reading
 from evolog.engine.racing import Race
 
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evolog
-from evolog.api.planning import plan_search
+from evolog.api.plan import plan_search
 from evolog.events.tasks import Task
 from evolog.intervals import paired
 from evolog.tasks.splits import split_sizes, split_tasks

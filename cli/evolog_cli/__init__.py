@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+import evolog
 from evolog_cli.text import safe
 
 FAILED, BAD_INPUT, PAUSED = 1, 2, 3
@@ -62,6 +63,8 @@ class _Commands(click.Group):
         return list(_TARGETS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if sys.platform == "win32":
+            raise click.ClickException(evolog.ON_WINDOWS)
         return resolve_name(f"{__name__}.{_TARGETS[name]}") if name in _TARGETS else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

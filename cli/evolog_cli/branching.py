@@ -7,16 +7,16 @@ from typing import Any
 
 import click
 
-from evolog.api import forking, regrading, withdrawing
-from evolog.api.options import flag
+from evolog.api import branch
 from evolog.api.run import Run
-from evolog.events.settings import Conditions, Settings
 from evolog.log.reader import Log
+from evolog.options import Conditions, Settings, flag
 from evolog.projections.setup import Setup
 from evolog.queries.regrade import Regrade
 from evolog.report.figures import counted, score
+from evolog.tasks.graders.choosing import GraderOptions
 from evolog_cli.flags import Sectioned, flags, method_flags
-from evolog_cli.options import PATH, ignored_yes, json_option, rubric_option
+from evolog_cli.options import PATH, ignored_yes, json_option
 from evolog_cli.outcome import next_steps
 from evolog_cli.text import say, table
 from evolog_cli.watching import watch
@@ -35,11 +35,11 @@ from evolog_cli.watching import watch
 @method_flags()
 def fork(run: Path, out: Path, **options: Any) -> None:
     """Make a paused run that has the split, archive and replies of RUN, under other settings."""
-    forked = forking.fork(run, out, **options)
+    forked = branch.fork(run, out, **options)
     candidates, calls = len(forked.archive()), forked.status().inherited_calls
     say(f"{out} inherits {counted(candidates, 'candidate')} and {counted(calls, 'recorded call')}.")
     with Log(out) as log:
-        conditions = Setup.of(log).latest.conditions
+        conditions = Setup.of(log).conditions
     if caps := conditions.model_dump(include={"max_calls", "budget_usd"}, exclude_none=True):
         limits = " and ".join(f"{flag(name)} {cap:.10g}" for name, cap in caps.items())
         say(f"Its own spend starts from nothing, under {limits}.")
@@ -53,7 +53,7 @@ def fork(run: Path, out: Path, **options: Any) -> None:
 @ignored_yes
 def rollback(run: Path, candidate: str, reason: str) -> None:
     """Withdraw CANDIDATE and its descendants from RUN, which must not be live."""
-    say(f"Withdrew {', '.join(withdrawing.rollback(run, candidate, reason))}.")
+    say(f"Withdrew {', '.join(branch.rollback(run, candidate, reason))}.")
     if (status := Run(run).status()).status != "done":
         say(*next_steps(status, run))
 
@@ -62,15 +62,15 @@ def rollback(run: Path, candidate: str, reason: str) -> None:
 @click.argument("run", type=PATH)
 @click.option("--grader", required=True, help="A grader's name, or your own as file.py:function.")
 @click.option("--out", type=PATH, metavar="NEW", help="The new run's folder. [RUN-regraded]")
-@rubric_option
 @json_option
 @ignored_yes
-@flags(Settings, "The judge", only=["judge_model", "judge_options"])
+@flags(GraderOptions, "Grading")
+@flags(Settings, "Grading", only=lambda _, traits: traits.scope == "grades")
 @flags(Conditions, "Endpoints and caps")
 def regrade(run: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     """Score the recorded answers of RUN with another grader, into a new run."""
     out = out or Path(f"{Run(run).folder.resolve()}-regraded")
-    watch(out, partial(regrading.regrade, run, out=out, **options), as_json)
+    watch(out, partial(branch.regrade, run, out=out, **options), as_json)
     if as_json:
         return
     with Log(out) as log:

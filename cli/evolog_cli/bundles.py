@@ -8,13 +8,12 @@ from typing import Any
 
 import click
 
-from evolog.api.deploying import load_bundle
+from evolog.api.deploy import load_bundle
 from evolog.concurrency import blocking
-from evolog.events.settings import Conditions, Settings
+from evolog.options import Conditions, Settings
 from evolog.report.figures import counted, dollars
 from evolog_cli.flags import Sectioned, flags
 from evolog_cli.options import (
-    EPISODE_SETTINGS,
     agent_options,
     ignored_yes,
     protocol_options,
@@ -22,15 +21,6 @@ from evolog_cli.options import (
 )
 from evolog_cli.text import say, say_json
 
-CONDITIONS = (
-    "base_url",
-    "concurrency",
-    "timeout",
-    "outage_timeout",
-    "max_calls",
-    "budget_usd",
-    "price",
-)
 bundle_option = click.option("--bundle", required=True, help="A best.json, or a run's folder.")
 
 
@@ -42,8 +32,8 @@ bundle_option = click.option("--bundle", required=True, help="A best.json, or a 
 @protocol_options
 @ignored_yes
 @agent_options
-@flags(Settings, "The model", only=EPISODE_SETTINGS)
-@flags(Conditions, "Endpoints and caps", only=CONDITIONS)
+@flags(Settings, "The model", command="infer")
+@flags(Conditions, "Endpoints and caps", command="infer")
 def infer(
     bundle: str,
     question: str,
@@ -76,8 +66,8 @@ def infer(
 @tool_option
 @ignored_yes
 @agent_options
-@flags(Settings, "The model", only=EPISODE_SETTINGS)
-@flags(Conditions, "Endpoints and caps", only=CONDITIONS)
+@flags(Settings, "The model", command="infer")
+@flags(Conditions, "Endpoints and caps", command="infer")
 def serve(bundle: str, host: str, port: int, **options: Any) -> None:
     """Offer a bundle as an OpenAI-compatible endpoint, and print its base URL."""
     from evolog.bridge.serving import serve_forever  # Importing aiohttp would slow `infer` down.

@@ -2,7 +2,7 @@
 
 import click
 
-from evolog.api.doctor import check_up
+from evolog.api.doctor import diagnose
 from evolog_cli import FAILED
 from evolog_cli.text import one_line, say, say_json
 
@@ -13,7 +13,7 @@ from evolog_cli.text import one_line, say, say_json
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def doctor(model: str | None, base_url: str | None, as_json: bool) -> None:
     """Check the endpoint, the model, the sandboxes, the extras and the data folder."""
-    checks = check_up(model, base_url)
+    checks = diagnose(model, base_url)
     ready = all(check.status != "failed" for check in checks)
     if as_json:
         say_json({"ok": ready, "checks": checks})

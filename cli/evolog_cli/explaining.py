@@ -8,10 +8,9 @@ import click
 
 from evolog.api.run import Run
 from evolog.report.figures import counted, interval, score
-from evolog.text import clip
 from evolog_cli.asking import Answer, candidate_argument, full_option, query
 from evolog_cli.family import per_task
-from evolog_cli.text import one_line, safe, table
+from evolog_cli.text import field, one_line, table
 
 if TYPE_CHECKING:
     from evolog.projections.calls import Call
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from evolog.queries.failures import Failures
     from evolog.queries.why import Ruling, Why
 
-_LABEL_WIDTH = 10
 _CHARACTERS_SHOWN = 900
 _ROWS_SHOWN = 10
 
@@ -38,21 +36,21 @@ def show(run: Run, candidate: str) -> Answer:
 def _show(it: "Portrait") -> Iterator[str]:
     yield f"{one_line(it.name)} ({it.id}): {it.fate}"
     origin = "a starting candidate" if it.proposal is None else f"proposal {it.proposal}"
-    yield _field("origin", origin + (f", from {it.parent_id[:8]}" if it.parent_id else ""))
+    yield field("origin", origin + (f", from {it.parent_id[:8]}" if it.parent_id else ""))
     if it.rationale:
-        yield _field("rationale", it.rationale)
+        yield field("rationale", it.rationale)
     if it.score is not None:
-        yield _field(
+        yield field(
             "validation",
             f"{score(it.score)} ({interval(it.low, it.high)}) on {counted(it.tasks, 'task')}; "
             f"of {counted(it.episodes, 'episode')}, {it.failed} failed and {it.unusable} unusable",
         )
-        yield _field("per task", "{} calls, {}".format(*per_task(it)))
+        yield field("per task", "{} calls, {}".format(*per_task(it)))
     if it.test is not None:
-        yield _field("test", score(it.test))
+        yield field("test", score(it.test))
     if it.observed:
         used = ", ".join(f"{name} in {count}" for name, count in it.abilities.items())
-        yield _field("abilities", f"{used or 'none but ask in any'} of {it.observed} episodes")
+        yield field("abilities", f"{used or 'none but ask in any'} of {it.observed} episodes")
     yield from _copied(it.copied)
     yield f"\n{it.source.rstrip()}"
 
@@ -70,23 +68,23 @@ def why(run: Run, **options: Any) -> Answer:
 def _why(why: "Why") -> Iterator[str]:
     name = one_line(why.design.name) if why.design else "Proposal"
     yield f"{name}{f' ({why.id})' if why.id else ''}: {why.fate}"
-    yield _field("rule", why.rule)
+    yield field("rule", why.rule)
     if origin := why.origin:
         parent = f", from {origin.parent_id[:8]}" if origin.parent_id else ""
         made = f"proposal {origin.number} in generation {origin.generation}{parent}"
         hint = ", which --calls shows" if why.calls is None and origin.calls else ""
-        yield _field("origin", f"{made}, in {counted(len(origin.calls), 'call')}{hint}")
+        yield field("origin", f"{made}, in {counted(len(origin.calls), 'call')}{hint}")
     else:
-        yield _field("origin", "a starting candidate")
+        yield field("origin", "a starting candidate")
     if why.design and why.design.rationale:
-        yield _field("rationale", why.design.rationale)
+        yield field("rationale", why.design.rationale)
     if why.shown:
         shown = (f"{it.id[:8]}  {score(it.score)}  {one_line(it.name)}" for it in why.shown)
-        yield _field("saw", "\n".join(shown))
-    yield from (_field("note", note) for note in why.notes)
+        yield field("saw", "\n".join(shown))
+    yield from (field("note", note) for note in why.notes)
     if why.probes:
         probes = ", ".join(f"{probe.task_id} {score(probe.score)}" for probe in why.probes)
-        yield _field("probes", one_line(probes, _CHARACTERS_SHOWN))
+        yield field("probes", one_line(probes, _CHARACTERS_SHOWN))
     yield from _copied(why.copied)
     if why.rulings:
         header = ["event", "episodes", "score", "state", "leader", "gap", "error"]
@@ -163,7 +161,11 @@ def _failures(found: "Failures", hidden: int, *, full: bool) -> Iterator[str]:
             "reference": it.reference,
             "feedback": it.feedback,
         }
-        yield from (_field(label, text, full=full) for label, text in texts.items() if text)
+        yield from (
+            field(label, text, None if full else _CHARACTERS_SHOWN)
+            for label, text in texts.items()
+            if text
+        )
         yield from _calls(it.calls or (), full=full)
     if hidden:
         yield f"\n... and {hidden} more. Raise --limit to see them."
@@ -176,7 +178,10 @@ def _calls(calls: Sequence["Call"], *, full: bool) -> Iterator[str]:
         texts = [(message.role, message.content) for message in call.messages]
         extras = (("reasoning", call.reasoning), ("tool calls", call.tool_calls))
         texts += [*(pair for pair in extras if pair[1]), ("reply", call.reply)]
-        yield from (indent(_field(label, text, full=full), "  ") for label, text in texts)
+        yield from (
+            indent(field(label, text, None if full else _CHARACTERS_SHOWN), "  ")
+            for label, text in texts
+        )
 
 
 def _difference(found: "Comparison") -> str:
@@ -195,14 +200,8 @@ def _copied(copied: Sequence["Copied"]) -> Iterator[str]:
         tasks = counted(len({it.task_id for it in copied}), "validation task")
         lines = [f"{it.kind} of {one_line(it.task_id)}: {one_line(it.excerpt)}" for it in copied]
         warning = f"Its text holds {tasks}, which flatters its validation score."
-        yield _field("copies", "\n".join([warning, *lines[:_ROWS_SHOWN]]))
+        yield field("copies", "\n".join([warning, *lines[:_ROWS_SHOWN]]))
 
 
 def _named(row: "Row") -> str:
     return f"{one_line(row.name, 40)} ({row.id[:8]})"
-
-
-def _field(label: str, text: str, *, full: bool = True) -> str:
-    """A text beside its label. All its lines are indented, so none can pass for a label."""
-    shown = safe(text if full else clip(text, _CHARACTERS_SHOWN))
-    return f"  {label:<{_LABEL_WIDTH}} {indent(shown, ' ' * (_LABEL_WIDTH + 3)).strip()}"

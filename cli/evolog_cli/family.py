@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from evolog.api.run import Run
-from evolog.queries.fate import Fate
+from evolog.projections.fate import Fate
 from evolog.queries.listing import Checked, Listed, Order
 from evolog.report.figures import counted, interval, score
 from evolog_cli.asking import Answer, candidate_argument, query

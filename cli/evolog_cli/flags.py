@@ -1,7 +1,7 @@
 """Flags made from the library's option models, so that each option is defined once."""
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
@@ -10,29 +10,56 @@ import click
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from evolog.api.options import INTERNAL, flag
+from evolog.api.options import INTERNAL
 from evolog.methods import find_method, method_names
+from evolog.options import Command, Traits, flag
 
 F = TypeVar("F", bound=Callable[..., Any])
+_COMMANDS = get_args(Command)
 
 
 class Flag(click.Option):
     """An option with a heading to be listed under. Left out, it is None, so a config can set it."""
 
-    def __init__(self, *args: Any, heading: str, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, heading: str = "Options", common: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
         self.heading = heading
+        self.common = common
 
 
 class Sectioned(click.Command):
+    """Lists its flags by heading. If it has `--help-all`, `--help` lists only the common ones."""
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        parameters = self.get_params(ctx)
+        is_short = any(p.name == "help_all" for p in parameters) and not ctx.meta.get("help_all")
         sections: dict[str, list[tuple[str, str]]] = {"Options": []}
-        for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
+        for parameter in parameters:
+            shown = not is_short or getattr(parameter, "common", True)
+            if shown and (record := parameter.get_help_record(ctx)):
                 sections.setdefault(getattr(parameter, "heading", "Options"), []).append(record)
         for heading, records in sections.items():
             with formatter.section(heading):
                 formatter.write_dl(records)
+
+
+def _show_all(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        ctx.meta["help_all"] = True
+        click.echo(ctx.get_help())
+        ctx.exit()
+
+
+help_all = click.option(
+    "--help-all",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_all,
+    help="Show every option.",
+)
 
 
 class _Json(click.ParamType[Any]):
@@ -48,16 +75,20 @@ class _Json(click.ParamType[Any]):
 def flags(
     model: type[BaseModel],
     heading: str,
+    command: Command = "search",
     *,
-    only: Collection[str] = (),
-    without: Collection[str] = (),
+    only: Callable[[str, Traits], bool] = lambda name, traits: True,
     hidden: bool = False,
 ) -> Callable[[F], F]:
-    def decorate(command: F) -> F:
+    """A flag for each of the model's options that the command takes."""
+
+    def decorate(function: F) -> F:
         for name, field in reversed(model.model_fields.items()):
-            if name not in (*INTERNAL, *without) and (not only or name in only):
-                command = _option(name, field, heading, hidden)(command)
-        return command
+            traits = Traits.of(field)
+            is_taken = _COMMANDS.index(traits.command) <= _COMMANDS.index(command)
+            if name not in INTERNAL and is_taken and only(name, traits):
+                function = _option(field.alias or name, field, heading, hidden)(function)
+        return function
 
     return decorate
 
@@ -75,21 +106,22 @@ def _option(name: str, field: FieldInfo, heading: str, hidden: bool) -> Callable
     kind: Any = field.annotation
     if get_origin(kind) in (Union, UnionType):
         kind = next(part for part in get_args(kind) if part is not NoneType)
-    spelling, extra = flag(name), dict[str, Any]()
-    if kind is bool:
+    traits, spelling, extra = Traits.of(field), flag(name), dict[str, Any]()
+    text = f"{field.description}{_default(name, field)}"
+    if traits.per_model:
+        extra = {"multiple": True, "metavar": "[MODEL=]VALUE"}
+    elif kind is bool:
         spelling += f"/--no-{spelling[2:]}"
     elif get_origin(kind) is Literal:
         extra["type"] = click.Choice(get_args(kind))
-    elif get_origin(kind) in (dict, tuple):
+    elif get_origin(kind) is dict or kind == tuple[float, ...]:
         extra["type"] = _Json()
     elif kind is Path:
-        extra = {"type": click.Path(), "metavar": "DIR"}
+        extra = {"type": click.Path(), "metavar": "PATH"}
     elif kind in (int, float):
         extra = {"type": kind, "metavar": "N" if kind is int else "X"}
-    text = f"{field.description}{_default(name, field)}"
-    return click.option(
-        spelling, name, cls=Flag, heading=heading, default=None, hidden=hidden, help=text, **extra
-    )
+    listing = {"heading": heading, "common": traits.common, "hidden": hidden, "help": text}
+    return click.option(spelling, name, cls=Flag, default=None, **listing, **extra)
 
 
 def _default(name: str, field: FieldInfo) -> str:

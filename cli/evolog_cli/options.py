@@ -1,5 +1,6 @@
 """The options that several commands which run a model have in common."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,24 +13,15 @@ from evolog.tasks.suites import all_suites
 from evolog_cli.flags import Flag, Sectioned, flags
 
 PATH = click.Path(path_type=Path)
-EPISODE_SETTINGS = (
-    "model",
-    "max_tokens",
-    "model_options",
-    "task_calls",
-    "episode_budget_usd",
-    "run_code",
-)
 
 out_option = click.option(
     "--out", type=PATH, metavar="RUN", help="The new run's folder. [runs/TIME]"
 )
 grader_option = click.option("--grader", help="A grader's name, or your own as file.py:function.")
-rubric_option = click.option("--rubric", help="What the judge grader scores by.")
 tool_option = click.option(
-    "--tool", "tools", multiple=True, help="Your function as a tool: file.py:function."
+    "--tool", "tools", cls=Flag, multiple=True, help="Your function as a tool: file.py:function."
 )
-config_option = click.option("--config", type=PATH, help="A TOML file of options.")
+config_option = click.option("--config", cls=Flag, type=PATH, help="A TOML file of options.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the outcome as JSON.")
 # Only a search asks for confirmation, but scripts may pass this to any command that spends.
 ignored_yes = click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
@@ -50,9 +42,10 @@ class TakesSuites(Sectioned):
 
     def _add_suites_flags(self) -> None:
         for suite in all_suites().values():
-            for name in suite.options.model_fields:
-                if name not in (option.name for option in self.params):
-                    flags(suite.options, "Suites", only=[name])(self)
+            flags(suite.options, "Suites", only=self._lacks)(self)
+
+    def _lacks(self, name: str, _: object) -> bool:
+        return name not in (option.name for option in self.params)
 
 
 def protocol_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -74,7 +67,7 @@ def agent_options(command: Callable[..., None]) -> Callable[..., None]:
     usage = "A command that reads the task from stdin and prints its answer."
     command = option("--agent-command", metavar="CMD", help=usage)(command)
     usage = "A function of the task's prompt, as file.py:function."
-    return option("--agent", help=usage)(command)
+    return option("--agent", common=True, help=usage)(command)
 
 
 def base_solver_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -87,9 +80,12 @@ def base_solver_options(command: Callable[..., None]) -> Callable[..., None]:
     return option("--base-solver", type=click.Choice(names), help=usage)(command)
 
 
-def named_prompts(_context: object, _option: object, pairs: Sequence[str]) -> dict[str, str]:
+def named_prompts(_context: object, _option: object, values: Sequence[str]) -> dict[str, str]:
+    """A prompt without a name is the one called system."""
     prompts = {}
-    for name, _, text in (pair.partition("=") for pair in pairs):
+    for value in values:
+        named = re.fullmatch(r"(?s)([A-Za-z][\w-]*)=(.*)", value)
+        name, text = named.groups() if named else ("system", value)
         if name in prompts:
             raise BadInput(f"--prompt {name} is given twice. Give each prompt its own name.")
         try:

@@ -15,8 +15,6 @@ _RAISE = {
     "budget_usd": " --budget-usd X",
     "daily_budget_usd": " --daily-budget-usd X",
 }
-# A resume cannot change these settings.
-_CHANGE = {"refused": "--model M", "starved": "--max-tokens N"}
 
 
 def outcome(status: Status, folder: Path) -> list[str]:
@@ -46,11 +44,14 @@ def outcome(status: Status, folder: Path) -> list[str]:
 def next_steps(status: Status, folder: Path) -> list[str]:
     run, reason = shlex.quote(str(folder)), status.stop_reason
     lines = [f"Paused. {status.message}"]
-    if status.needs_fork:
-        return [*lines, f"Another release began it. Continue with: evolog fork {run} --out NEW"]
     lines.append(f"Continue with: evolog resume {run}{_RAISE.get(reason, '')}")
-    if reason in _CHANGE:
-        lines.append(f"Or under other settings: evolog fork {run} --out NEW {_CHANGE[reason]}")
+    if reason == "model_changed":
+        lines[-1] += " --accept-model"
+        lines.append(f"Or measure again: evolog fork {run} --out NEW --remeasure")
+    elif reason in ("refused", "starved", "judge"):  # A resume cannot change the settings.
+        lines.append(
+            f"Or under other settings: evolog fork {run} --out NEW, with the flags to change"
+        )
     elif status.best and status.method != "evaluate" and reason in (*_RAISE, "interrupted"):
         lines.append(f"Or select and test what there is: evolog resume {run} --finish")
     return lines

@@ -6,7 +6,7 @@ import time
 
 import click
 
-from evolog.api.driving import Progress
+from evolog.api.execute import Progress
 from evolog.report.figures import counted, dollars, score
 from evolog_cli.text import one_line
 

@@ -8,21 +8,21 @@ from typing import Any
 
 import click
 
-from evolog.api import replaying, resuming, running
-from evolog.api.connections import check_ready
-from evolog.api.evaluating import plan_evaluation
-from evolog.api.folders import refuse_occupied
-from evolog.api.planning import Plan, plan_search
+from evolog.api import execute
+from evolog.api import resume as resuming
+from evolog.api.connect import check_ready
+from evolog.api.execute import refuse_occupied
+from evolog.api.plan import plan_evaluation, plan_search
 from evolog.api.run import Run
 from evolog.demo import plan_demo
 from evolog.errors import BadInput
-from evolog.events.settings import Conditions, Settings
-from evolog.report.figures import counted, dollars
+from evolog.options import Conditions, Settings
+from evolog.report.figures import counted
 from evolog.tasks.files import Columns
+from evolog.tasks.graders.choosing import GraderOptions
 from evolog.tasks.suites import SuiteOptions
-from evolog_cli.flags import Flag, Sectioned, flags, method_flags
+from evolog_cli.flags import Flag, Sectioned, flags, help_all, method_flags
 from evolog_cli.options import (
-    EPISODE_SETTINGS,
     PATH,
     TakesSuites,
     agent_options,
@@ -34,9 +34,9 @@ from evolog_cli.options import (
     named_prompts,
     out_option,
     protocol_options,
-    rubric_option,
     tool_option,
 )
+from evolog_cli.planning import confirm, described, planned
 from evolog_cli.text import say
 from evolog_cli.watching import watch
 
@@ -46,15 +46,17 @@ from evolog_cli.watching import watch
 @out_option
 @click.option("--test", help="Held-out tasks, in place of a share of TASKS.")
 @grader_option
-@rubric_option
-@click.option("--description", help="What the tasks are about, for the proposer.")
+@click.option("--description", cls=Flag, help="What the tasks are about, for the proposer.")
 @click.option(
-    "--start", multiple=True, help="A program, blocks or a bundle, in place of the seeds."
+    "--start", cls=Flag, multiple=True, help="A program, blocks or a bundle to start from."
 )
 @tool_option
 @config_option
 @click.option(
-    "--profile/--no-profile", default=True, help="Use the bundled settings for a suite. [on]"
+    "--profile/--no-profile",
+    cls=Flag,
+    default=True,
+    help="Use the bundled settings for a suite. [on]",
 )
 @click.option("--dry-run", is_flag=True, help="Show the plan and stop. Needs no key or network.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
@@ -64,32 +66,34 @@ from evolog_cli.watching import watch
     "--prompt",
     "prompts",
     cls=Flag,
-    heading="Your own agent",
+    common=True,
     multiple=True,
-    metavar="NAME=TEXT",
+    metavar="[NAME=]TEXT",
     callback=named_prompts,
-    help="A prompt that it sends, which the search may rewrite. Also NAME=@file.",
+    help="A prompt to improve, or @file: alone, or one that --agent sends.",
 )
 @base_solver_options
 @flags(Settings, "The search")
 @flags(Conditions, "Endpoints and caps")
+@flags(GraderOptions, "Grading")
 @flags(Columns, "Task files")
 @flags(SuiteOptions, "Suites")
 @method_flags()
+@help_all
 def search(
     tasks: str, out: Path | None, dry_run: bool, yes: bool, as_json: bool, **options: Any
 ) -> None:
     """Search for a better agent for TASKS: a file, a folder or a suite's name."""
-    plan = plan_search(tasks, offline=dry_run, **options)
-    folder = out or _new_folder(plan.started.settings.method)
+    plan = planned(partial(plan_search, tasks, offline=dry_run), options)
+    folder = out or _new_folder(plan.settings.method)
     refuse_occupied(folder)
     if dry_run:
-        return say(*_described(plan))
+        return say(*described(plan))
     check_ready(plan.started, plan.conditions)
-    say(*_described(plan), err=True)
+    say(*described(plan), err=True)
     if not yes and not (plan.estimate and plan.estimate.high_usd == 0):
-        _confirm()
-    return watch(folder, partial(running.start, plan, folder), as_json)
+        confirm()
+    return watch(folder, partial(execute.start, plan, folder), as_json)
 
 
 @click.command()
@@ -104,15 +108,15 @@ def demo(out: Path | None, **options: Any) -> None:
     """
     plan, folder = plan_demo(**options), out or _new_folder("demo")
     check_ready(plan.started, plan.conditions)
-    say(plan.started.suite.description, *_described(plan)[:2], err=True)
-    watch(folder, partial(running.start, plan, folder))
+    say(plan.started.suite.description, *described(plan)[:2], err=True)
+    watch(folder, partial(execute.start, plan, folder))
     run = shlex.quote(str(folder))
     say(
         "",
         "Next, try:",
         f"  evolog archive {run}",
         f'  evolog infer --bundle {run} --question "My chain keeps slipping"',
-        "  evolog search your-tasks.csv --model gpt-4o-mini --dry-run",
+        "  evolog search your-tasks.csv --model gpt-6-luna --dry-run",
     )
 
 
@@ -122,6 +126,9 @@ def demo(out: Path | None, **options: Any) -> None:
     "--candidates", type=int, metavar="N", help="Extend the search to N proposals in all."
 )
 @click.option("--finish", is_flag=True, help="Stop searching, and select and test what there is.")
+@click.option(
+    "--accept-model", is_flag=True, help="Go on though the model behind its name changed."
+)
 @click.option("--grader", help="Your grader as file.py:function, if it has moved.")
 @tool_option
 @json_option
@@ -129,7 +136,7 @@ def demo(out: Path | None, **options: Any) -> None:
 @agent_options
 @base_solver_options
 @flags(Conditions, "Endpoints and caps")
-@flags(Settings, "", without=["candidates"], hidden=True)
+@flags(Settings, "", only=lambda name, _: name != "candidates", hidden=True)
 @method_flags(hidden=True)
 def resume(run: Path, as_json: bool, **options: Any) -> None:
     """Continue RUN. No recorded reply is paid for again."""
@@ -142,7 +149,6 @@ def resume(run: Path, as_json: bool, **options: Any) -> None:
 @click.option("--test", required=True, help="The tasks: a file or a suite.")
 @out_option
 @grader_option
-@rubric_option
 @tool_option
 @config_option
 @protocol_options
@@ -150,12 +156,9 @@ def resume(run: Path, as_json: bool, **options: Any) -> None:
 @ignored_yes
 @agent_options
 @base_solver_options
-@flags(
-    Settings, "The model", only=[*EPISODE_SETTINGS, "judge_model", "judge_options", "seed", "limit"]
-)
-@flags(
-    Conditions, "Endpoints and caps", without=["proposer_base_url", "proposer_price", "hard_cache"]
-)
+@flags(Settings, "The model", "evaluate")
+@flags(Conditions, "Endpoints and caps", "evaluate")
+@flags(GraderOptions, "Grading")
 @flags(Columns, "Task files")
 @flags(SuiteOptions, "Suites")
 def evaluate(
@@ -164,9 +167,9 @@ def evaluate(
     """Score a bundle or a program on tasks that it was not selected on."""
     if bool(bundle) == bool(program):
         raise BadInput("Give either --bundle, or --program with --model.")
-    plan = plan_evaluation(bundle or program or "", **options)
+    plan = planned(partial(plan_evaluation, bundle or program or ""), options)
     folder = out or _new_folder("evaluate")
-    watch(folder, partial(running.start, plan, folder), as_json)
+    watch(folder, partial(execute.start, plan, folder), as_json)
 
 
 @click.command()
@@ -174,42 +177,14 @@ def evaluate(
 @click.option("--out", type=PATH, required=True, metavar="DIR", help="Where the artifacts go.")
 def replay(run: Path, out: Path) -> None:
     """Make the decisions of RUN again from its log alone, and write its artifacts."""
-    replayed = replaying.replay(run, out)
+    replayed = resuming.replay(run, out)
     if replayed.decisions_checked:
         say("Every decision came out as recorded.")
     else:
-        say("Skipped the decision check: the search logic has changed since this log was written.")
-    say(f"Wrote {counted(len(replayed.artifacts), 'artifact')} to {out}.")
-
-
-def _described(plan: Plan) -> list[str]:
-    settings, sizes, estimate = plan.started.settings, plan.sizes, plan.estimate
-    assert estimate
-    proposer = f", proposing with {settings.proposer_model}" if settings.proposer_model else ""
-    cost = "The price is unknown; --price gives it."
-    if estimate.high_usd == 0:
-        cost = "They cost nothing."
-    elif estimate.low_usd is not None and estimate.high_usd is not None:
-        cost = f"At a guess that is {dollars(estimate.low_usd)} to {dollars(estimate.high_usd)}."
-    return [
-        f"Search: {settings.method}, {counted(settings.candidates, 'proposal')}, "
-        f"{'exhaustive' if settings.exhaustive else 'raced'}, on {settings.model}{proposer}",
-        f"Tasks: {'at most ' if settings.hard else ''}{sizes['train']:,} train, "
-        f"{sizes['validation']:,} validation, {sizes['test']:,} test, "
-        f"with the grader {plan.started.suite.grader.name}",
-        f"Estimate: {estimate.fewest_calls:,} to {estimate.most_calls:,} calls. {cost}",
-    ]
-
-
-def _confirm() -> None:
-    try:
-        agreed = click.confirm("Start?", err=True)
-    except click.Abort:
-        agreed = False
-    if not agreed:
-        raise BadInput(
-            "The search was not confirmed, and nothing was spent. --yes skips the question."
+        say(
+            "Skipped the decision check: an earlier release made decisions that this one would not."
         )
+    say(f"Wrote {counted(len(replayed.artifacts), 'artifact')} to {out}.")
 
 
 def _new_folder(name: str) -> Path:

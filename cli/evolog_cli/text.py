@@ -3,9 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from textwrap import indent
 
 import click
 
+from evolog.text import clip
+
+_LABEL_WIDTH = 10
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -37,6 +41,12 @@ def table(
         return cell + gap if column in left else gap + cell
 
     return "\n".join("  ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in cells)
+
+
+def field(label: str, text: str, limit: int | None = None) -> str:
+    """A text beside its label. All its lines are indented, so none can pass for a label."""
+    shown = safe(clip(text, limit) if limit else text)
+    return f"  {label:<{_LABEL_WIDTH}} {indent(shown, ' ' * (_LABEL_WIDTH + 3)).strip()}"
 
 
 def one_line(text: str, limit: int = 70) -> str:

@@ -8,10 +8,11 @@ from typing import Literal
 
 from evolog.concurrency import blocking
 from evolog.errors import EvologError, ProgramFailed
-from evolog.events.settings import Conditions, ModelSettings
+from evolog.events.models import ModelSettings
 from evolog.models import dialect, formats
 from evolog.models.access import OPENAI_URL, Access, find_access
 from evolog.models.chat import Fault, Model, Reply, Request, conversation
+from evolog.options import Conditions
 from evolog.sandbox.backends import open_confinement, require_backend
 from evolog.sandbox.confined import Job
 from evolog.sandbox.monty import Interpreter
@@ -42,23 +43,22 @@ class Check:
     next_step: str | None = None
 
 
-async def acheck_up(model: str | None = None, base_url: str | None = None) -> list[Check]:
-    settings = ModelSettings(name=model or "", max_tokens=_MAX_TOKENS)
+async def adiagnose(model: str | None = None, base_url: str | None = None) -> list[Check]:
     conditions = Conditions(base_url=base_url)
-    access = find_access("solver", settings, conditions)
+    access = find_access("solver", model or "", conditions)
     checks = [await _endpoint(access)]
     if model:
         checks += [*(await _model(access) if checks[0].status == "ok" else ()), _price(access)]
     return [*checks, await _interpreter(), await _confinement(conditions), *_extras(), _data()]
 
 
-check_up = blocking(acheck_up)
+diagnose = blocking(adiagnose)
 
 
 async def _endpoint(access: Access) -> Check:
     if access.url == OPENAI_URL and not access.key:
         step = "Set OPENAI_API_KEY, give --base-url, or try `evolog demo`."
-        status: Literal["failed", "note"] = "failed" if access.model.name else "note"
+        status: Literal["failed", "note"] = "failed" if access.name else "note"
         return Check("endpoint", status, "There is no key, and no endpoint but OpenAI's.", step)
     try:
         access.check()
@@ -75,7 +75,7 @@ async def _endpoint(access: Access) -> Check:
 async def _model(access: Access) -> list[Check]:
     model = access.connect(_TIMEOUT_S)
     try:
-        reply = await _probe(model)
+        reply = await _probe(model, ModelSettings(name=access.name, max_tokens=_MAX_TOKENS))
     except Fault as fault:
         return [_failed("model", fault)]
     finally:
@@ -83,15 +83,15 @@ async def _model(access: Access) -> list[Check]:
     if reply.problem not in (None, "cut_off"):
         detail = f"The reply was unusable ({reply.problem.replace('_', ' ')}). {reply.text}"
         return [Check("model", "failed", detail.strip(), "Check the server, or try another model.")]
-    answers = Check("model", "ok", f"{access.model.name} answers")
+    answers = Check("model", "ok", f"{access.name} answers")
     return [answers, _token_cap(model, reply), _json_mode(model, reply)]
 
 
-async def _probe(model: Model) -> Reply:
+async def _probe(model: Model, settings: ModelSettings) -> Reply:
     """A refusal is not billed, so one answered call shows the cap's field and the JSON mode."""
     while True:
         try:
-            return await model.send(_PROBE)
+            return await model.send(_PROBE, settings)
         except Fault as fault:
             if not fault.quirk:
                 raise
@@ -109,7 +109,7 @@ def _token_cap(model: Model, reply: Reply) -> Check:
 
 def _json_mode(model: Model, reply: Reply) -> Check:
     mode = dialect.json_mode(model.quirks)
-    if reply.problem or formats.read_reply(_PROBE, reply.text) is None:
+    if reply.problem or formats.read_reply(reply.text, _PROBE.choices, _PROBE.schema) is None:
         step = "If a run's replies come out malformed, try a stronger model."
         return Check("JSON mode", "note", "The reply was not the JSON that was asked for.", step)
     return Check("JSON mode", "ok", mode or "none, but the model gives JSON when asked")

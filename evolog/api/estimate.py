@@ -1,17 +1,22 @@
 """How many calls a search will make, and roughly what they will cost, before any is sent."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from evolog.engine.method import Method
 from evolog.engine.racing import Race
 from evolog.events.candidates import Design
 from evolog.events.effects import Usage
-from evolog.events.settings import Price, Role, Settings
+from evolog.events.models import Prices, Role
 from evolog.models.prices import cost_usd
 from evolog.runtime import blocks
 
-# Guesses at a model that does not reason at length. The caps do not rest on them.
+# Guesses at a model that does not reason at length.
 _SOLVER_REPLY_TOKENS = 400
+_LONGEST_PROMPT_TOKENS = 50_000
+
+
 _PROPOSER_USAGE = Usage(input_tokens=4000, output_tokens=800)
 
 
@@ -34,14 +39,13 @@ def full_protocol_calls(
 
 
 def estimate(
-    settings: Settings,
+    method: Method,
     starts: Sequence[Design],
-    proposer_calls: tuple[int, int],
     sizes: Mapping[str, int],
     prompt_characters: float,
-    prices: Mapping[Role, Price],
-    roles: Sequence[Role],
+    prices: Prices,
 ) -> Estimate:
+    settings, proposer_calls = method.info.settings, method.proposer_calls
     race, test = Race(sizes["validation"], settings.repeats), sizes["test"]
     proposals, trees = settings.candidates, [design.candidate.blocks for design in starts]
     known = [blocks.cost(blocks.BLOCKS.validate_python(tree)) for tree in trees if tree]
@@ -65,11 +69,21 @@ def estimate(
         "proposer": (_PROPOSER_USAGE, proposer_calls[0] * proposals, proposer_calls[1] * proposals),
         "judge": (solver, race.tasks + test, (len(starts) + proposals) * race.full + 2 * test),
     }
-    used = [(prices.get(role), *ranges[role]) for role in roles]
-    priced = [(cost_usd(usage, price), low, high) for price, usage, low, high in used if price]
-    return Estimate(
-        fewest_calls=sum(low for *_, low, _ in used) + 1,
-        most_calls=sum(high + 1 for *_, high in used),
-        low_usd=sum(each * low for each, low, _ in priced) if len(priced) == len(used) else None,
-        high_usd=sum(each * high for each, _, high in priced) if len(priced) == len(used) else None,
-    )
+    fewest = most = 0
+    low_usd = high_usd = 0.0
+    for role, (usage, low, high) in ranges.items():
+        models = [model for own, model in method.info.models.each() if own == role]
+        listed = [prices.get(role, {}).get(model.name) for model in models]
+        costs = [cost_usd(usage, price) if price else math.nan for price in listed]
+        if models:
+            fewest, most = fewest + low + 1, most + high + len(models)
+            # The last call must have room for its worst case, which a cap holds against it.
+            longest = Usage(
+                input_tokens=_LONGEST_PROMPT_TOKENS, output_tokens=max(m.max_tokens for m in models)
+            )
+            room = sum(cost_usd(longest, price) for price in listed if price)
+            low_usd += min(costs) * low
+            high_usd += (max(costs) if all(listed) else math.nan) * high + room
+    if math.isnan(high_usd):
+        return Estimate(fewest, most, None, None)
+    return Estimate(fewest, most, low_usd, math.ceil(high_usd * 100) / 100)

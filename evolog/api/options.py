@@ -5,30 +5,35 @@ suite, its defaults block, the suite's own defaults, the method, the code.
 """
 
 import difflib
+import json
+import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
 
 from evolog.errors import BadInput, describe
-from evolog.events.settings import Conditions, Settings
+from evolog.events.models import LOCAL_PREFIX
 from evolog.methods import find_method, method_names
-from evolog.models.local import LOCAL_PREFIX
+from evolog.options import Conditions, OptionGroup, Settings, Traits, flag
 from evolog.tasks.files import Columns
+from evolog.tasks.graders.choosing import GraderOptions
 from evolog.tasks.suites import SuiteOptions, find_suite, suites_taking
-from evolog.trust import trust_addresses
+from evolog.trust import trust_addresses, trust_options
 
 M = TypeVar("M", bound=BaseModel)
+G = TypeVar("G", bound=OptionGroup)
 
-_GROUPS = (Settings, Conditions, Columns, SuiteOptions)
-_OTHERS = ("grader", "rubric", "description")
-INTERNAL = ("method_options", "offline")
-# A model of this size that has not finished by now is going round in circles.
-_EMBEDDED_DEFAULTS = {"max_tokens": 512, "concurrency": 8}
+GROUPS = (Settings, Conditions, GraderOptions, Columns, SuiteOptions)
+_OTHERS = ("grader", "description")
+INTERNAL = ("method_options", "offline", "by_model")
+_EMBEDDED_CONCURRENCY = 8
+_FOR_ONE_MODEL = re.compile(r"(?s)((?!\w+://)[^={\s]+)=(.*)")
 
 
 @dataclass(frozen=True)
@@ -42,71 +47,147 @@ class Options:
 
     def pick(self, model: type[M], **fixed: object) -> M:
         """The options that are fields of a model, as that model."""
-        own = {name: value for name, value in self.values.items() if name in model.model_fields}
-        try:
-            return model.model_validate(own | fixed)
-        except ValidationError as error:
-            raise BadInput(f"Check the options. {_as_flags(describe(error), model)}.") from None
+        return _validated(model, _own(model, self.values) | fixed)
 
-    def settings(self, **fallbacks: object) -> Settings:
-        if not (model := self.get("model") or fallbacks.get("model")):
-            raise BadInput("Name the model that solves the tasks with --model.")
-        method = find_method(self.get("method") or "adas")
-        embedded = _EMBEDDED_DEFAULTS if str(model).startswith(LOCAL_PREFIX) else {}
+    def settings(self, *, searching: bool = True, **fallbacks: Any) -> Settings:
+        """`fallbacks` stand in for the options that the user has not given."""
         chosen = {**fallbacks, **self.values}
-        filled = Options({**embedded, **method.defaults, **chosen})
-        own = filled.pick(method.Options).model_dump(mode="json")
-        settings = filled.pick(Settings, method_options=own)
-        published = {name: n for name, n in method.published.items() if name not in chosen}
-        return settings.model_copy(update=published) if settings.exhaustive else settings
+        if self.get("model") and not self.get("models"):
+            chosen["models"] = ()
+        if self.get("models") and not self.get("model"):
+            listed = self.values["models"]
+            chosen["model"] = (listed.split(",") if isinstance(listed, str) else listed)[0].strip()
+        if not chosen.get("model"):
+            raise BadInput("Name the model that solves the tasks with --model.")
+        if searching:
+            method = find_method(chosen["method"])
+            usual = {**method.defaults, **(method.published if chosen.get("exhaustive") else {})}
+            own = Options(chosen).pick(method.Options).model_dump(mode="json")
+            chosen = {**usual, **chosen, "method_options": own}
+        named = {
+            name: chosen.get(name) for name in ("model", "models", "proposer_model", "judge_model")
+        }
+        models = model_names(Options(named).pick(Settings, models=named["models"] or ()))
+        # The user's own values of these are sorted by model before they go over the fallbacks.
+        sorted_out = [
+            name for name, own in Settings.model_fields.items() if Traits.of(own).per_model
+        ]
+        base = {name: value for name, value in chosen.items() if name not in sorted_out}
+        return self._over(
+            Settings, base | {n: fallbacks[n] for n in sorted_out if n in fallbacks}, models
+        )
 
     def conditions(self, settings: Settings, earlier: Conditions | None = None) -> Conditions:
-        embedded = _EMBEDDED_DEFAULTS if settings.model.startswith(LOCAL_PREFIX) else {}
-        conditions = Options({**embedded, **dict(earlier or ()), **self.values}).pick(Conditions)
-        trust_addresses(self.values)
-        return conditions
+        embedded = settings.model.startswith(LOCAL_PREFIX)
+        usual = {"concurrency": _EMBEDDED_CONCURRENCY} if embedded else {}
+        base = {**usual, **(earlier.stored() if earlier else {})}
+        trust_addresses(self._over(Conditions, {}, model_names(settings)).stored())
+        return self._over(Conditions, base, model_names(settings))
+
+    def _over(self, group: type[G], base: Mapping[str, Any], models: Collection[str]) -> G:
+        """The group from these options over `base`. A risky one is the user's from now on."""
+        values = _own(group, base)
+        by_model = {model: dict(own) for model, own in values.get("by_model", {}).items()}
+        for name, given in _own(group, self.values).items():
+            if not Traits.of(group.model_fields[name]).per_model:
+                values[name] = given
+                continue
+            for model, value in _by_model(name, given, models):
+                for own in () if model or group is Conditions else by_model.values():
+                    own.pop(name, None)
+                (by_model.setdefault(model, {}) if model else values)[name] = value
+        made = _validated(group, values | {"by_model": by_model})
+        trust_options(made, self.values)
+        return made
+
+
+def model_names(settings: Settings) -> list[str]:
+    names = (settings.model, *settings.models, settings.proposer_model, settings.judge_model)
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def resolve(
     given: Mapping[str, Any],
-    config: str | Path | None = None,
+    config: str | os.PathLike[str] | None = None,
     suite: str | None = None,
     *,
     profile: bool = True,
-    method: str = "adas",
+    method: str | None = None,
 ) -> Options:
-    given = {name: value for name, value in given.items() if value is not None}
+    """`method` is the run's, where it has one already. Otherwise an option can imply its own."""
+    given = {
+        name: value
+        for name, value in given.items()
+        if not (value is None or (isinstance(value, tuple) and not value))
+    }
     configured = _applicable(_read(Path(config)), suite) if config else {}
     values = dict(find_suite(suite).defaults if suite and profile else {}) | configured | given
-    method = values.get("method", method)
-    known = _common_names() | set(find_method(method).Options.model_fields)
-    of_suites = {}
-    for name in [name for name in values if name not in known]:
-        owners = [m for m in method_names() if name in find_method(m).Options.model_fields]
-        if name in given and owners:
-            raise BadInput(f"{flag(name)} is an option of --method {owners[0]}, not of {method}.")
-        if not owners and name not in INTERNAL and suites_taking(name):
-            of_suites[name] = values[name]
-        elif not owners:
-            close = difflib.get_close_matches(name, sorted(known), 1)
-            advice = f"Did you mean {close[0]!r}?" if close else "See `evolog search --help`."
+    method = (configured | given).get("method", method)
+    common, of_suites = _common_names(), {}
+    for name in [name for name in values if name not in common]:
+        if owners := [m for m in method_names() if name in find_method(m).Options.model_fields]:
+            if name in given and method is None:
+                method = values["method"] = owners[0]
+            if name in given and method not in owners:
+                raise BadInput(
+                    f"{flag(name)} is an option of --method {owners[0]}, not of {method}."
+                )
+        elif name not in INTERNAL and suites_taking(name):
+            of_suites[name] = values.pop(name)
+        else:
+            own = find_method(method).Options.model_fields if method in method_names() else ()
+            close = difflib.get_close_matches(name, sorted({*common, *own}), 1)
+            advice = f"Did you mean {close[0]!r}?" if close else "See `evolog search --help-all`."
             raise BadInput(f"There is no option {name!r}. {advice}")
-        del values[name]
     return Options(values, of_suites)
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def option_names(model: type[BaseModel]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _own(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: values[name] for name in option_names(model) if name in values}
+
+
+def _validated(model: type[M], values: Mapping[str, Any]) -> M:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        raise BadInput(f"Check the options. {_as_flags(describe(error), model)}.") from None
+
+
+def _by_model(name: str, given: Any, models: Collection[str]) -> list[tuple[str, Any]]:
+    """The values of an option, each with the model that it is for, or with "" if it is for all."""
+    if isinstance(given, Mapping) and given and set(given) <= set(models):
+        return [(model, to_jsonable_python(value)) for model, value in given.items()]
+    is_several = isinstance(given, list | tuple) and all(isinstance(item, str) for item in given)
+    pairs = []
+    for value in given if is_several else [given]:
+        model = ""
+        if isinstance(value, str) and (named := _FOR_ONE_MODEL.fullmatch(value)):
+            model, value = named.groups()
+            if model not in models:
+                known = ", ".join(models)
+                raise BadInput(
+                    f"{flag(name)} names the model {model}. The run's models are {known}."
+                )
+        try:
+            is_json = isinstance(value, str) and name.endswith("_options")
+            pairs.append((model, json.loads(value) if is_json else value))
+        except ValueError as error:
+            raise BadInput(f"{flag(name)} is not JSON: {error}") from None
+    return pairs
 
 
 def _as_flags(problems: str, model: type[BaseModel]) -> str:
-    names = "|".join(model.model_fields)
+    names = "|".join(option_names(model))
     worded = re.sub(rf"(?:^|(?<=; ))({names})[.\w]*:", lambda found: f"{flag(found[1])}:", problems)
     return worded.replace("Input should", "it should")
 
 
 def _common_names() -> set[str]:
-    return {*_OTHERS, *(name for group in _GROUPS for name in group.model_fields)} - set(INTERNAL)
+    return {*_OTHERS, *(name for group in GROUPS for name in option_names(group))} - set(INTERNAL)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -102,9 +102,9 @@ class Run:
     def show(self, candidate: str = "best") -> Portrait:
         """A candidate's source and standing, and the abilities it really used."""
         from evolog.projections.episodes import Episodes
+        from evolog.projections.fate import fate
         from evolog.queries.copying import find_copies
         from evolog.queries.dossier import Portrait
-        from evolog.queries.fate import fate
         from evolog.report.source import readable
 
         with self._open() as (setup, archive):

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from evolog.canonical import digest
@@ -11,6 +11,7 @@ from evolog.events.effects import EpisodeFinished
 from evolog.events.lifecycle import AgentSource, ConditionsSet
 from evolog.log.reader import Log
 from evolog.projections.setup import Setup
+from evolog.user_code import imported_files, imports_hash
 
 # A command's other files may be ones that it writes.
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh")
@@ -20,6 +21,10 @@ def scripts_hash(source: AgentSource) -> str | None:
     """Of the agent's file, or of the scripts that its command names."""
     text = "".join(path.read_bytes().hex() for path in _scripts(source))
     return digest(text) if text else None
+
+
+def scripts_imports_hash(source: AgentSource) -> str:
+    return imports_hash(_scripts(source))
 
 
 def require_same_agent(log: Log, source: AgentSource) -> None:
@@ -32,8 +37,8 @@ def require_same_agent(log: Log, source: AgentSource) -> None:
             scored = current
     if scored is None:
         return
-    hashes = {scored.source_hash, source.source_hash} - {None}
-    if len(hashes) > 1 or _names(scored) != _names(source):
+    hashes = [(scored.source_hash, source.source_hash), (scored.imports_hash, source.imports_hash)]
+    if any(was and now and was != now for was, now in hashes) or _names(scored) != _names(source):
         was = scored.function or shlex.join(scored.command) or "a function given in Python"
         raise BadInput(
             f"The agent has changed since it was scored as {was}. Restore it, or resume "
@@ -42,17 +47,24 @@ def require_same_agent(log: Log, source: AgentSource) -> None:
         )
 
 
-def require_unedited(source: AgentSource) -> None:
-    if scripts_hash(source) != source.source_hash:
-        files = " or ".join(map(str, _scripts(source))) or "The agent's file"
-        raise Paused("agent", f"{files} has changed during the run. Restore it.")
+def edit_guard(source: AgentSource) -> Callable[[], None]:
+    """A check that the agent is as it was, which is quick enough for each start of a process."""
+    own = list(_scripts(source))
+    contents = {path: path.read_bytes() for path in (*own, *imported_files(own))}
+
+    def require_unedited() -> None:
+        for path, content in contents.items():
+            if not path.is_file() or path.read_bytes() != content:
+                raise Paused("agent", f"{path} has changed during the run. Restore it.")
+
+    return require_unedited
 
 
 def working_prompt(log: Log) -> str | None:
     """A task on which the agent has called the model."""
     for episode in log.events(EpisodeFinished):
         if episode.calls and "agent" in (episode.abilities or ()):
-            return Setup.of(log).tasks[episode.task_id].prompt
+            return Setup.of(log).tasks[episode.task_id].text
     return None
 
 

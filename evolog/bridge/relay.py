@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from evolog.bridge.wire import Refusal
 from evolog.canonical import digest
 from evolog.errors import Catchable, Paused, ProgramFailed
-from evolog.models.chat import Reply, Request, attach_images
+from evolog.models.chat import Reply, Request, with_images
 from evolog.runtime.calls import Unusable
 from evolog.runtime.host import Host
 
@@ -156,11 +156,10 @@ class Relay:
 
     def _rewritten(self, request: Request) -> Request:
         messages, extra = self._reworded(request.messages), self._reworded(request.extra)
-        if images := self._host.task.images:
+        if images := self._host.task.all_images:
             for position, message in enumerate(messages):
                 if message["role"] == "user" and isinstance(message.get("content"), str):
-                    attach_images(opening := messages[: position + 1], images)
-                    messages[: position + 1] = opening
+                    messages[position] = with_images(message, images)
                     break
         return replace(request, messages=messages, extra=extra)
 

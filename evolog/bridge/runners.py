@@ -20,7 +20,7 @@ from evolog.bridge.gateway import Answerer, Gateway, Lane
 from evolog.bridge.relay import AgentFailed, Relay
 from evolog.bridge.worker import INSIDE_AGENT, Outcome, outcome_of
 from evolog.errors import BadInput, Paused
-from evolog.models.access import keyless_environment
+from evolog.keys import keyless_environment, without_keys
 from evolog.text import clip
 from evolog.user_code import Function
 
@@ -191,8 +191,8 @@ async def next_message(child: Child) -> Any:
 
 def _result(outcome: Outcome) -> str:
     if outcome.error:
-        raise AgentFailed(f"the agent {outcome.error}")
-    return outcome.result
+        raise AgentFailed(f"the agent {without_keys(outcome.error)}")
+    return str(without_keys(outcome.result))
 
 
 def _ending(child: Child) -> Exception:
@@ -203,5 +203,5 @@ def _ending(child: Child) -> Exception:
             "agent",
             "The agent's process was killed from outside. If memory ran out, lower --concurrency.",
         )
-    said = f": {clip(child.last_words, 500)}" if child.last_words else ""
+    said = f": {clip(without_keys(child.last_words), 500)}" if child.last_words else ""
     return AgentFailed(f"the agent exited with status {child.exit_code}{said}")

@@ -4,22 +4,26 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 from aiohttp import web
 
-from evolog.api.deploying import Agent, Connection
 from evolog.bridge import wire
 from evolog.errors import BadInput, EvologError, Paused
 from evolog.events.effects import Usage
-from evolog.models.access import setting
-from evolog.models.chat import SHORTEST_REAL_KEY, Reply, Request
+from evolog.keys import SHORTEST_REAL_KEY, setting
+from evolog.models.chat import Reply, Request
 from evolog.runtime.calls import Caller, Effects
+from evolog.runtime.deployed import Connection, Question
 
 TOKEN_NAME = "EVOLOG_SERVE_TOKEN"
 MOST_AT_ONCE = 256
+
+
+class Agent(Protocol):
+    def connected(self) -> AbstractAsyncContextManager[Connection]: ...
 
 
 @asynccontextmanager
@@ -65,7 +69,7 @@ class _Server:
             chat = await wire.read(request, wire.Chat)
             return wire.respond(chat, await self._complete(_question(chat)))
 
-    async def _complete(self, question: str) -> wire.Json:
+    async def _complete(self, question: Question) -> wire.Json:
         bundle, runtime = self._connection.bundle, self._connection.runtime
         meter = _Meter(runtime.effects)
         try:
@@ -96,19 +100,8 @@ class _Meter:
         return reply
 
 
-def _question(chat: wire.Chat) -> str:
-    """A bundle takes one text, so a conversation becomes a transcript."""
+def _question(chat: wire.Chat) -> Question:
     if (chat.n or 1) > 1 or (chat.model_extra or {}).get("tools"):
         message = "A bundle gives one answer and calls no tools of yours. Leave out n and tools."
         raise wire.Refusal(400, "unsupported_parameter", message)
-    if len(chat.messages) == 1:
-        return _text(chat.messages[0])
-    return "\n\n".join(f"{message.role}: {_text(message)}" for message in chat.messages)
-
-
-def _text(message: wire.ChatMessage) -> str:
-    if not isinstance(message.content, list):
-        return message.content or ""
-    if not all(isinstance(part.get("text"), str) for part in message.content):
-        raise wire.Refusal(400, "unsupported_value", "A bundle takes text only.")
-    return "\n".join(part["text"] for part in message.content)
+    return [message.model_dump(exclude_unset=True) for message in chat.messages]

@@ -12,7 +12,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol
@@ -21,9 +20,10 @@ from pydantic import ValidationError
 
 from evolog import user_code
 from evolog.bridge.agent_history import (
+    edit_guard,
     require_same_agent,
-    require_unedited,
     scripts_hash,
+    scripts_imports_hash,
     working_prompt,
 )
 from evolog.bridge.worker import INSIDE_AGENT
@@ -34,7 +34,7 @@ from evolog.log.reader import Log
 from evolog.plugins import plugins
 from evolog.runtime.runtime import OwnAgent
 from evolog.tasks.graders import Grader
-from evolog.trust import is_trusted, trust
+from evolog.trust import require_trusted, trust
 from evolog.user_code import Function
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class SdkAgent(Protocol):
     def title(self) -> str: ...
 
     def find_python(self, given: str | None, earlier: str | None) -> str:
-        """The interpreter that has its SDK: from --base-solver-python, or an earlier session's."""
+        """The interpreter that has its SDK: the one given, or the run's last."""
 
     def require_suitable(self, grader: Grader) -> None:
         """Raise `BadInput` if it cannot work on this grader's tasks."""
@@ -82,7 +82,7 @@ class GivenAgent:
     """Set if the agent runs in this process."""
 
     @property
-    def usual_method(self) -> str:
+    def usual_method(self) -> str | None:
         return "metan" if self.source.base_solver else "mflow"
 
     @property
@@ -111,7 +111,7 @@ class GivenAgent:
         launcher = runners.Launcher(gateway, stack.enter_context(Children()), source.folder)
         if log:
             require_same_agent(log, source)
-            launcher.before_start = partial(require_unedited, source)
+            launcher.before_start = edit_guard(source)
         runner: runners.Runner
         if self.function:
             runner = runners.Threads(gateway, self.function)
@@ -141,11 +141,11 @@ def take_agent(options: dict[str, Any], earlier: AgentSource | None = None) -> G
     folder = str(Path.cwd())
     if agent is None and command is None and earlier:
         agent, command, folder = earlier.function, earlier.command or None, earlier.folder
-        if command and not is_trusted([folder, command]):
-            raise BadInput(
-                f"The log would have `{shlex.join(command)}` run in {folder}, which you have not "
-                "given on this machine. If you trust it, give it with --agent-command."
-            )
+        if command:
+            what = f"`{shlex.join(command)}` to be run in {folder}"
+            require_trusted([folder, command], what, "--agent-command")
+        elif agent:
+            require_trusted(agent, f"{agent} to be run", "--agent")
     elif agent is not None and command is not None:
         raise BadInput("Give either --agent or --agent-command.")
     elif command is not None:
@@ -169,7 +169,12 @@ def take_agent(options: dict[str, Any], earlier: AgentSource | None = None) -> G
         source = AgentSource.model_validate({k: v for k, v in fields.items() if v is not None})
     except ValidationError as error:
         raise BadInput(f"Check --agent-timeout: {describe(error)}.") from None
-    hashed = {"source_hash": user_code.source_hash(agent) if in_process else scripts_hash(source)}
+    if source.function:
+        trust(source.function)
+    hashed = {"source_hash": scripts_hash(source), "imports_hash": scripts_imports_hash(source)}
+    if in_process:
+        hashed["source_hash"] = user_code.source_hash(agent)
+        hashed["imports_hash"] = user_code.imports_hash(user_code.file_of(agent))
     return GivenAgent(source.model_copy(update=hashed), agent if in_process else None)
 
 
@@ -227,6 +232,9 @@ def agent_starts(spec: AgentSpec | None, designs: Sequence[Design]) -> tuple[Des
 def _base_solver(name: Any, python: str | None, earlier: AgentSource | None) -> GivenAgent:
     known = earlier.command[0] if earlier and earlier.base_solver else None
     command = (find_sdk_agent(name).find_python(python, known),)
+    if command[0] == known and not (python or os.environ.get(f"EVOLOG_{name.upper()}_PYTHON")):
+        require_trusted(command, f"{known} to be run", "--base-solver-python")
+    trust(command)
     return GivenAgent(AgentSource(base_solver=name, command=command, folder=str(Path.cwd())))
 
 

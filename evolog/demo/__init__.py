@@ -6,7 +6,7 @@ The messages are model-written, for this project.
 from pathlib import Path
 from typing import Any
 
-from evolog.api.planning import Plan, plan_search
+from evolog.api.plan import Plan, plan_search
 from evolog.events.candidates import Design
 from evolog.runtime.blocks import Cot
 from evolog.runtime.compiler import compile_blocks

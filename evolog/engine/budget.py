@@ -4,22 +4,28 @@ import asyncio
 import secrets
 import sqlite3
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import date
 from functools import cached_property
+from typing import cast
 
 from evolog.errors import Paused
 from evolog.events.effects import Phase, Usage
-from evolog.events.settings import Conditions, Price, Role
-from evolog.home import open_database
+from evolog.events.models import Price, Role
+from evolog.home import home, open_database
+from evolog.log.lock import is_locked, locked
 from evolog.models.prices import cost_usd
+from evolog.options import Conditions
 from evolog.projections.spend import Spend
 
 _ROUNDING_USD = 1e-9
+_POLL_S = 0.2
 
 
 class Budget:
-    def __init__(self, conditions: Conditions, spend: Spend, prices: Mapping[Role, Price]) -> None:
+    def __init__(
+        self, conditions: Conditions, spend: Spend, prices: Mapping[tuple[Role, str | None], Price]
+    ) -> None:
         self._conditions = conditions
         self._spend = spend
         self._ledger = _DailyLedger(spend)
@@ -28,9 +34,8 @@ class Budget:
         self._kept_usd = 0.0
         # Calls made before a price was given still count against a cap that is set later.
         self._unpriced_usd = 0.0
-        accounts = spend.by("role")
-        for role, price in prices.items():
-            if account := accounts.get(role):
+        for heading, account in spend.accounts.items():
+            if price := prices.get((cast(Role, heading.role), heading.model)):
                 usage = Usage(
                     input_tokens=account.unpriced_input_tokens,
                     output_tokens=account.unpriced_output_tokens,
@@ -45,13 +50,17 @@ class Budget:
     async def admit(self, worst_case_usd: float, phase: Phase) -> None:
         """Return when an attempt fits. The caller must record it before it next awaits."""
         while pause := self._obstacle(worst_case_usd, phase == "search"):
-            if pause.reason == "max_calls" or not self._spend.in_flight:
+            held_elsewhere = pause.reason == "daily_budget_usd" and self._ledger.others_reserve
+            if pause.reason == "max_calls" or not (self._spend.in_flight or held_elsewhere):
                 raise pause
             self._settled.clear()
-            await self._settled.wait()
+            with suppress(TimeoutError):  # Another process or thread makes room unannounced.
+                await asyncio.wait_for(self._settled.wait(), _POLL_S)
 
     def settled(self) -> None:
         self._settled.set()
+        if self._conditions.daily_budget_usd is not None:
+            self._ledger.claim(0, 0)
 
     def close(self) -> None:
         self._ledger.close()
@@ -69,7 +78,7 @@ class Budget:
         if limits.max_calls is not None and spend.requests >= limits.max_calls - kept_calls:
             made = f"{spend.requests} of --max-calls {limits.max_calls} are used"
             return Paused("max_calls", f"{made}{rest_kept(kept_calls)}.")
-        charged = spend.charged_usd + self._unpriced_usd
+        charged = spend.held_usd + self._unpriced_usd
         next_call = f"and the next call may cost ${worst_case_usd:.4f}{rest_kept(self._kept_usd)}."
         if limits.budget_usd is not None and charged + worst_case_usd > spendable(
             limits.budget_usd
@@ -84,39 +93,59 @@ class Budget:
 
 
 class _DailyLedger:
-    """One row for each process and day. A killed run's last claim stays charged."""
+    """One row for each process and day: what it has spent, and what it has only reserved.
+
+    A reservation counts for as long as its process lives, which a lock shows.
+    """
 
     def __init__(self, spend: Spend) -> None:
+        self.others_reserve = False
         self._spend = spend
         self._holder = secrets.token_hex(8)
         self._day = date.today()
-        self._opening_usd = spend.charged_usd
+        self._opening_usd = spend.held_usd
+        self._open = ExitStack()
 
     @cached_property
     def _db(self) -> sqlite3.Connection:
-        return open_database(
-            "spend.db",
-            "CREATE TABLE IF NOT EXISTS spend (day, holder, usd, PRIMARY KEY (day, holder))",
-        )
+        (mark := home() / "spending" / self._holder).mkdir(parents=True)
+        self._open.callback(mark.rmdir)
+        self._open.enter_context(locked(mark))
+        columns = "day, holder, usd, reserved_usd, has_calls, PRIMARY KEY (day, holder)"
+        db = open_database("daily.db", f"CREATE TABLE IF NOT EXISTS spend ({columns})")
+        self._open.callback(db.close)
+        return db
 
     def claim(self, usd: float, cap_usd: float) -> bool:
         """Write down what this process has used, with `usd` more if that fits under the cap."""
+        spend = self._spend
         if date.today() != self._day:
             self._day = date.today()
-            in_flight = sum(reserved for _, reserved in self._spend.in_flight.values())
-            self._opening_usd = self._spend.charged_usd - in_flight
+            in_flight = sum(reserved for _, reserved in spend.in_flight.values())
+            self._opening_usd = spend.held_usd - in_flight
         row = (self._day.isoformat(), self._holder)
-        own = self._spend.charged_usd - self._opening_usd
+        own = max(spend.held_usd - self._opening_usd, 0)
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            query = "SELECT total(usd) FROM spend WHERE day = ? AND holder != ?"
-            fits: bool = self._db.execute(query, row).fetchone()[0] + own + usd <= cap_usd
-            self._db.execute("REPLACE INTO spend VALUES (?, ?, ?)", (*row, own + usd * fits))
+            query = """SELECT holder, usd, reserved_usd, has_calls FROM spend
+                WHERE day = ? AND holder != ?"""
+            others = self._db.execute(query, row).fetchall()
+            live = [spare for holder, _, spare, busy in others if busy and _is_alive(holder)]
+            fits: bool = sum(other[1] for other in others) + sum(live) + own + usd <= cap_usd
+            claimed, spare = usd * fits, spend.spare_usd
+            figures = (own - spare, spare + claimed, bool(spend.in_flight or claimed))
+            self._db.execute("REPLACE INTO spend VALUES (?, ?, ?, ?, ?)", (*row, *figures))
+        self.others_reserve = bool(live)
         return fits
 
     def close(self) -> None:
-        if self._spend.charged_usd != self._opening_usd or "_db" in self.__dict__:
-            # A run that has no daily cap must not fail for want of a writable home.
-            with suppress(OSError, sqlite3.Error):
+        # A run that has no daily cap must not fail for want of a writable home.
+        with suppress(OSError, sqlite3.Error), self._open:
+            if self._spend.held_usd != self._opening_usd or "_db" in self.__dict__:
                 self.claim(0, 0)
-                self._db.close()
+
+
+def _is_alive(holder: str) -> bool:
+    with suppress(FileNotFoundError):
+        return is_locked(home() / "spending" / holder)
+    return False

@@ -1,32 +1,46 @@
 """Running and grading episodes. One that is in the log is never run again."""
 
+import asyncio
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from evolog.canonical import canonical_json
 from evolog.concurrency import for_each
 from evolog.engine.journal import Journal
 from evolog.errors import EvologError, ProgramFailed
 from evolog.events.candidates import Candidate
-from evolog.events.effects import EpisodeFinished, Outcome, Phase, episode_key, episodes_prefix
+from evolog.events.effects import EpisodeFinished, Failure, Outcome, Phase, Purpose, episode_key
 from evolog.events.tasks import Task
-from evolog.runtime.calls import UNUSABLE, Unusable, total
+from evolog.keys import without_keys
+from evolog.models.chat import Request, task_messages
+from evolog.projections.episodes import Episodes
+from evolog.projections.spend import total
+from evolog.runtime.calls import CallScope, Unusable
 from evolog.runtime.episode import Episode
 from evolog.runtime.host import Host
 from evolog.runtime.runtime import Runtime
 from evolog.runtime.solutions import Solution
-from evolog.tasks.graders.base import Unscorable
+from evolog.tasks.graders.base import Grade, Unscorable
 from evolog.tasks.graders.environment import EnvironmentGrader
 from evolog.text import clip
 
+_PHASES: dict[Purpose, Phase] = {
+    "validation": "search",
+    "probe": "search",
+    "hard": "filter",
+    "test": "test",
+    "control": "control",
+}
 
-class Trial(NamedTuple):
+
+class EpisodeSpec(NamedTuple):
     """An episode that is wanted."""
 
     candidate_id: str
     candidate: Candidate
     task: Task
     repeat: int
+    purpose: Purpose
 
 
 class Score(NamedTuple):
@@ -34,9 +48,26 @@ class Score(NamedTuple):
 
     value: float
     outcome: Outcome
+    failure: Failure | None
+    label: str | None
     calls: int
+    serial_calls: int
     tokens: int | None
     cost_usd: float | None
+
+    @classmethod
+    def of(cls, e: EpisodeFinished) -> Self:
+        calls = len(e.calls)
+        return cls(
+            e.score,
+            e.outcome,
+            e.failure,
+            e.label,
+            calls,
+            e.serial_calls or calls,
+            e.tokens,
+            e.cost_usd,
+        )
 
 
 class Evaluator:
@@ -46,29 +77,45 @@ class Evaluator:
         # Enough episodes to keep every slot busy while some of them compute or share a draw.
         self._width = max(2 * concurrency, 16)
         self._scores: dict[str, dict[tuple[str, int], Score]] = {}
+        self._under_way: dict[str, asyncio.Event] = {}
 
     async def measure(
-        self, trials: Sequence[Trial], phase: Phase, memories: Mapping[str, str] | None = None
+        self,
+        specs: Sequence[EpisodeSpec],
+        *,
+        phase: Phase | None = None,
+        memories: Mapping[str, str] | None = None,
     ) -> list[Score]:
-        missing = [t for t in trials if (t.task.id, t.repeat) not in self._known(t.candidate_id)]
+        """`phase` books the calls under another heading than the episodes' purpose would."""
 
-        async def play(trial: Trial) -> None:
-            self._journal.require_live(episode_key(trial.candidate_id, trial.task.id, trial.repeat))
+        def is_missing(spec: EpisodeSpec) -> bool:
+            return (spec.task.id, spec.repeat) not in self._known(spec.candidate_id)
+
+        async def play(spec: EpisodeSpec) -> None:
+            key = episode_key(spec.candidate_id, spec.task.id, spec.repeat)
+            while key in self._under_way:  # Two proposers may try the same draft at once.
+                await self._under_way[key].wait()
+            if not is_missing(spec):
+                return
+            self._journal.require_live(key)
+            self._under_way[key] = asyncio.Event()
             try:
-                self._keep(await self._play(trial, phase, memories))
+                self._keep(await self._play(spec, phase or _PHASES[spec.purpose], memories))
             except EvologError:
                 raise
             except Exception as error:
                 error.add_note(
-                    f"This is a fault in evolog, met by {trial.candidate_id} on {trial.task.id}. "
+                    f"This is a fault in evolog, met by {spec.candidate_id} on {spec.task.id}. "
                     "To go on without that candidate, use `evolog rollback`, then resume."
                 )
                 raise
+            finally:
+                self._under_way.pop(key).set()
 
-        if missing:
+        if missing := list(filter(is_missing, specs)):
             await for_each(missing, play, min(self._width, len(missing)))
             await self._journal.commit()
-        return [self._scores[t.candidate_id][t.task.id, t.repeat] for t in trials]
+        return [self._scores[spec.candidate_id][spec.task.id, spec.repeat] for spec in specs]
 
     async def regrade(self, episodes: Iterable[EpisodeFinished], tasks: Mapping[str, Task]) -> None:
         """Record another run's episodes as this run's, with their results graded anew."""
@@ -78,8 +125,7 @@ class Evaluator:
             if old.result is None:
                 return self._keep(old)
             host = Host(self.runtime, old.candidate_id, tasks[old.task_id], old.repeat, "search")
-            new = await self._grade(host, old.repeat, self._journal.text(old.result))
-            graded = new.model_dump(include={"outcome", "score", "feedback"})
+            graded = await self._grade(host, self._journal.text(old.result))
             return self._keep(old.model_copy(update=graded))
 
         missing = (e for e in episodes if (e.task_id, e.repeat) not in self._known(e.candidate_id))
@@ -93,79 +139,100 @@ class Evaluator:
         return event
 
     def _keep(self, episode: EpisodeFinished) -> None:
-        self._known(episode.candidate_id)[episode.task_id, episode.repeat] = _score(episode)
+        self._known(episode.candidate_id)[episode.task_id, episode.repeat] = Score.of(episode)
         self._journal.record(episode)
 
     def _known(self, candidate_id: str) -> dict[tuple[str, int], Score]:
         if candidate_id not in self._scores:
-            recorded = self._journal.log.scan(EpisodeFinished, episodes_prefix(candidate_id))
-            self._scores[candidate_id] = {(e.task_id, e.repeat): _score(e) for e in recorded}
+            recorded = Episodes(self._journal.log, self._journal.archive).by_draw(candidate_id)
+            self._scores[candidate_id] = {draw: Score.of(e) for draw, e in recorded.items()}
         return self._scores[candidate_id]
 
     async def _play(
-        self, trial: Trial, phase: Phase, memories: Mapping[str, str] | None
+        self, spec: EpisodeSpec, phase: Phase, memories: Mapping[str, str] | None
     ) -> EpisodeFinished:
-        host = Host(self.runtime, trial.candidate_id, trial.task, trial.repeat, phase)
+        host = Host(self.runtime, spec.candidate_id, spec.task, spec.repeat, phase)
         if not isinstance(grader := self.runtime.grader, EnvironmentGrader):
-            return await self._play_on(host, trial, memories)
-        async with grader.open(trial.task, self.runtime.confinement) as host.environment:
-            return await self._play_on(host, trial, memories)
+            return await self._play_on(host, spec, memories)
+        async with grader.open(spec.task, self.runtime.confinement) as host.environment:
+            return await self._play_on(host, spec, memories)
 
     async def _play_on(
-        self, host: Host, trial: Trial, memories: Mapping[str, str] | None
+        self, host: Host, spec: EpisodeSpec, memories: Mapping[str, str] | None
     ) -> EpisodeFinished:
+        store, result = self._journal.store, None
         try:
-            if trial.task.twin:
-                result = self._stored_solution(trial, trial.task.twin)
+            if spec.task.twin:
+                result = self._stored_solution(spec, spec.task.twin)
             else:
-                result = await Episode(host, trial.candidate, memories).run()
+                result = await Episode(host, spec.candidate, memories).run()
         except ProgramFailed as failure:
-            outcome: Outcome = "unusable" if UNUSABLE in str(failure) else "failed"
-            return self._finished(host, trial.repeat, outcome, 0.0, None, str(failure))
-        return await self._grade(host, trial.repeat, result)
-
-    async def _grade(self, host: Host, repeat: int, result: str) -> EpisodeFinished:
-        solution = Solution(host, result)
-        try:
-            grade = await solution.grade(final=True)
-        except (Unusable, Unscorable) as error:
-            return self._finished(host, repeat, "unusable", 0.0, result, str(error))
-        solution.settle()
-        outcome: Outcome = "failed" if grade.crashed else "scored"
-        return self._finished(host, repeat, outcome, grade.score, result, grade.feedback)
-
-    def _stored_solution(self, trial: Trial, problem_id: str) -> str:
-        stored = self.episode(trial.candidate_id, problem_id, trial.repeat).result
-        if stored is None:
-            raise ProgramFailed("the candidate gave no solution to this problem")
-        return self._journal.text(stored)
-
-    def _finished(
-        self,
-        host: Host,
-        repeat: int,
-        outcome: Outcome,
-        score: float,
-        result: str | None,
-        feedback: str,
-    ) -> EpisodeFinished:
-        store, draws = self._journal.store, host.calls.draws
+            ending = self._ending(failure)
+        else:
+            ending = await self._grade(host, result)
+        if host.calls.unanswered and await self._is_unanswerable(
+            host, min(host.calls.unanswered) or None
+        ):
+            ending = self._graded(
+                "unmeasured",
+                "unanswered",
+                Grade(score=0, feedback="The endpoint never answered this task."),
+            )
+        draws = host.calls.draws
         tokens = total(draw.tokens for draw in draws)
         return EpisodeFinished(
-            candidate_id=host.candidate_id,
-            task_id=host.task.id,
-            repeat=repeat,
-            outcome=outcome,
-            score=score,
+            candidate_id=spec.candidate_id,
+            task_id=spec.task.id,
+            repeat=spec.repeat,
+            purpose=spec.purpose,
+            **ending,
             result=None if result is None else store(result),
-            feedback=store(clip(feedback, 8000)) if feedback else None,
             calls=tuple(draw.key for draw in draws),
+            serial_calls=host.serial_calls if host.serial_calls < len(draws) else None,
             tokens=None if tokens is None else int(tokens),
             cost_usd=total(draw.cost_usd for draw in draws),
             abilities=dict(sorted(host.abilities.items())) or None,
             trace=store(canonical_json(host.trace).decode()) if host.trace else None,
         )
 
+    def _ending(self, failure: ProgramFailed) -> dict[str, Any]:
+        nothing = Grade(score=0, feedback=str(failure))
+        if isinstance(cause := failure.__cause__, Unusable):
+            return self._graded("unusable", cause.problem, nothing)
+        return self._graded("failed", failure.kind, nothing)
 
-def _score(event: EpisodeFinished) -> Score:
-    return Score(event.score, event.outcome, len(event.calls), event.tokens, event.cost_usd)
+    async def _is_unanswerable(self, host: Host, model: str | None) -> bool:
+        """Whether the task alone gets no answer either. Otherwise the candidate is at fault."""
+        request = Request(task_messages(host.task, host.task.prompt), model=model)
+        try:
+            await CallScope(self.runtime.effects, f"alone:{host.task.id}", host.caller).ask(request)
+        except Unusable as unusable:
+            return unusable.problem == "unanswered"
+        return False
+
+    async def _grade(self, host: Host, result: str) -> dict[str, Any]:
+        solution = Solution(host, result)
+        try:
+            grade = await solution.grade(final=True)
+        except (Unusable, Unscorable) as error:
+            return self._graded("unusable", "judge", Grade(score=0, feedback=str(error)))
+        solution.settle()
+        if grade.crashed:
+            return self._graded("failed", "solution", grade)
+        return self._graded("scored", None, grade)
+
+    def _graded(self, outcome: Outcome, failure: Failure | None, grade: Grade) -> dict[str, Any]:
+        """The fields of an episode that a regrade replaces."""
+        feedback = (
+            self._journal.store(clip(without_keys(grade.feedback), 8000))
+            if grade.feedback
+            else None
+        )
+        scores = {"score": grade.score, "parts": grade.parts, "label": grade.label}
+        return {"outcome": outcome, "failure": failure, "feedback": feedback, **scores}
+
+    def _stored_solution(self, spec: EpisodeSpec, problem_id: str) -> str:
+        stored = self.episode(spec.candidate_id, problem_id, spec.repeat).result
+        if stored is None:
+            raise ProgramFailed("the candidate gave no solution to this problem")
+        return self._journal.text(stored)

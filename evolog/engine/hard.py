@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from evolog.canonical import random_stream
-from evolog.engine.evaluation import Evaluator, Trial
+from evolog.engine.evaluation import EpisodeSpec, Evaluator
 from evolog.events.decisions import HardFilter
-from evolog.events.effects import HARD_REPEATS
+from evolog.events.effects import repeat_for
 from evolog.events.tasks import Task
 from evolog.intervals import tidy
 from evolog.runtime.blocks import Cot
@@ -20,6 +20,7 @@ from evolog.runtime.compiler import compile_blocks
 T = TypeVar("T")
 FEWEST_HARD = 12
 _RIGHT = 0.999
+_JUDGED = ("scored", "failed")
 
 
 def hard_subset(pool: Sequence[T], wrong: Sequence[T], keep: int | None = None) -> list[T]:
@@ -39,17 +40,19 @@ async def filter_hard(
     pool = [task for task in tasks if task.split != "train"]
     random_stream(evaluator.runtime.seed, "hard").shuffle(pool)
     wrong, passes = pool, []
-    for repeat in HARD_REPEATS:
-        scores = await evaluator.measure([Trial(name, direct, t, repeat) for t in wrong], "filter")
+    for repeat in (repeat_for("hard", 0), repeat_for("hard", 1)):
+        scores = await evaluator.measure(
+            [EpisodeSpec(name, direct, t, repeat, "hard") for t in wrong]
+        )
         passes.append(scores)
         graded = zip(wrong, scores, strict=True)
-        wrong = [task for task, s in graded if s.outcome != "unusable" and s.value < _RIGHT]
+        wrong = [task for task, s in graded if s.outcome in _JUDGED and s.value < _RIGHT]
     if len(wrong) < FEWEST_HARD:
         logging.getLogger("evolog").warning(
             f"Only {len(wrong)} of {len(pool)} tasks are hard for this model, so solved ones "
             "fill the subset. Give more tasks to leave room for a gain."
         )
-    usable = [score.value >= _RIGHT for score in passes[0] if score.outcome != "unusable"]
+    usable = [score.value >= _RIGHT for score in passes[0] if score.outcome in _JUDGED]
     report = HardFilter(
         pool=len(pool),
         direct_accuracy=tidy(sum(usable) / len(usable)) if usable else None,

@@ -6,18 +6,28 @@ differently stops before it pays for anything.
 """
 
 from collections import deque
+from typing import Any, TypeVar, cast
 
-from evolog.engine.recorder import E, Recorder
+import orjson
+
 from evolog.errors import EvologError
 from evolog.events import Event
+from evolog.events import decisions as d
 from evolog.events.decisions import Command, Decision
+from evolog.events.models import Role
 from evolog.log.reader import Log, Record
 from evolog.log.writer import LogWriter
+from evolog.models.chat import Request
 from evolog.projections.archive import ARCHIVE_EVENTS, Archive
+from evolog.projections.calls import working_call
+from evolog.projections.setup import Setup
 from evolog.projections.spend import SNAPSHOT, Spend
 from evolog.text import clip
 
+E = TypeVar("E", bound=Event)
 _EVENTS_PER_SNAPSHOT = 10_000
+_PROPOSAL_EVENTS = (d.CandidateProposed, d.ProposalRejected)
+_PROPOSAL_DETAILS = (d.CandidateProbed, d.LayerRolledBack)
 
 
 class Diverged(EvologError):
@@ -29,21 +39,27 @@ class Diverged(EvologError):
             f"Nothing was spent. `evolog fork {log.path.parent} --out NEW` goes on from the "
             "recorded work."
         )
+        self.seq = record.seq
+        self.cause = f"at event {record.seq}, {cause}"
 
 
-class Journal(Recorder):
-    def __init__(self, log: Log, writer: LogWriter | None, inherited: int = 0) -> None:
-        self.log: Log = log
+class Journal:
+    """Without a writer it can only replay."""
+
+    def __init__(self, setup: Setup, writer: LogWriter | None) -> None:
+        self.log = log = setup.log
+        self._todays_logic_from = setup.todays_logic_from
         self.spend = Spend.of(log) if writer else Spend()
         self.archive = Archive()
         self._writer = writer
         self._snapshot_seq = writer.seq if writer else 0
         self._recorded: deque[Record] = deque()
         for record in log.records(ARCHIVE_EVENTS):
-            if record.seq <= inherited:
+            if record.seq <= setup.inherited:
                 self.archive.apply(record.event)
             else:
                 self._recorded.append(record)
+        self.inherited_proposals = len(self.archive.proposals)
 
     @property
     def replaying(self) -> bool:
@@ -79,7 +95,16 @@ class Journal(Recorder):
         if self._writer:
             await self._writer.commit()
 
+    def working_request(self, role: Role, model: str) -> Request | None:
+        if (call := working_call(self.log, role, model)) is None:
+            return None
+        messages = [
+            orjson.loads(m.content) if m.role == "json" else m.model_dump() for m in call.messages
+        ]
+        return Request.recorded(messages, cast(dict[str, Any], call.options), model)
+
     def require_live(self, key: str) -> None:
+        """Raise unless the effect with this key, which is not recorded, may happen now."""
         if self._recorded:
             raise Diverged(self.log, self._recorded[0], f"it now needs {key}, which was not made")
 
@@ -96,6 +121,25 @@ class Journal(Recorder):
         while self._recorded and isinstance(self._recorded[0].event, Command):
             self.archive.apply(self._recorded.popleft().event)
         return len(self._recorded) < before
+
+    def take_older_proposals(self) -> list[Event]:
+        """Apply the next generation as it was recorded, if another release proposed it.
+
+        Its prompts cannot be written again, but all that the race made of it is still checked.
+        """
+        taken: list[Event] = []
+        generations: set[int] = set()
+        while self._recorded and self._recorded[0].seq < self._todays_logic_from:
+            event = self._recorded[0].event
+            if isinstance(event, _PROPOSAL_EVENTS):
+                generations.add(event.origin.generation if event.origin else 0)
+            elif not (taken and generations != {0} and isinstance(event, _PROPOSAL_DETAILS)):
+                break
+            if len(generations) > 1:
+                break
+            self.archive.apply(self._recorded.popleft().event)
+            taken.append(event)
+        return taken
 
     def require_all_decided(self) -> None:
         if self._recorded:

@@ -2,24 +2,28 @@
 
 Every candidate meets the same episodes in the same order: each task once, then each task again.
 A candidate gets its next block only if that is expected to improve the choice of winner by more
-than its episodes are worth. Nothing is remembered between steps, so a dropped candidate returns
-if the favourite turns out to have been lucky.
+than its episodes are worth, which is the knowledge gradient. Nothing is remembered between steps,
+so a dropped candidate returns if the favourite turns out to have been lucky.
 """
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
-from evolog.engine.fit import Fit
-from evolog.engine.outlook import Outlook
+from evolog.engine.fit import AdditiveFit, TreePosterior
 from evolog.events.decisions import RaceState, Verdict
 from evolog.intervals import Floats, tidy
 
 FIRST_BLOCK = 8
 
 _TRUSTED_LEAD = 32
-"""A pause hands over the leader, so it is measured this far whatever its outlook."""
+"""A pause hands over the leader, so it is measured this far whatever its posterior."""
+_RARE_LABEL_NOISE = 0.1
+"""The few episodes of a rare label may all agree by luck, so some variance is assumed."""
+_CLEARLY_CHEAPER = 0.9
+_DOUBT = 1.5
+"""How many standard errors a cheap candidate is given the benefit of."""
 _NORMAL = NormalDist()
 
 
@@ -28,13 +32,15 @@ class Ranking:
     leader_id: str
     """The best on its own episodes, with an allowance for luck."""
     favourite_id: str
-    """The one with the best outlook."""
+    """The one with the best posterior."""
     estimates: dict[str, float]
     outlooks: dict[str, float]
     gaps: dict[str, tuple[float, float]]
     """To the leader, with the standard error."""
     allotted: dict[str, int]
     """How many episodes each should have after the next step, for those that need more."""
+    strongest_id: str | None = None
+    """The leader by score, once cost has had its say."""
 
 
 @dataclass(frozen=True)
@@ -42,16 +48,19 @@ class Race:
     tasks: int
     repeats: int = 1
     exhaustive: bool = False
+    design_effect: float = 1
+    """How many tasks tell as much as one would if all counted alike. A rare label raises it."""
 
     @property
     def full(self) -> int:
         return self.tasks * self.repeats
 
     def episode_worth(self, *, closing: bool) -> float:
-        """As a share of the scale. Whoever gives more tasks or repeats wants a finer choice.
+        """The least gain, as a share of the scale, for which one more episode is bought.
 
-        So does the close of the race, since a mistake can no longer be made good. The figures were
-        chosen by measurement: see `bench racing` and `bench lineage`.
+        With 100 tasks and one pass it is 0.0004, so a point buys 25 episodes. More tasks or repeats
+        lower it, as does the close of the race, when a mistake can no longer be made good. The
+        constants are fitted to `bench racing` and `bench lineage`.
         """
         fineness = (self.tasks + 1.5 * max(self.tasks, 100)) * math.pow(self.repeats, 1.35)
         return (0.04 if closing else 0.1) / fineness
@@ -60,7 +69,8 @@ class Race:
         """A third more, but blocks stop at the end of the first pass and leave no sliver over."""
         if self.exhaustive and episodes:
             return self.full
-        block = max(episodes // 3, FIRST_BLOCK // 2) if episodes else FIRST_BLOCK
+        first = round(FIRST_BLOCK * self.design_effect)
+        block = max(episodes // 3, first // 2) if episodes else first
         end = self.tasks if episodes < self.tasks else self.full
         return end if episodes + 1.5 * block >= end else episodes + block
 
@@ -71,12 +81,14 @@ class Race:
         *,
         closing: bool,
         broken: Collection[str] = (),
+        span: float | None = None,
     ) -> Ranking:
         """When `closing`, relatives count for nothing, and the last leader must meet every task.
 
-        The `broken` have done nothing but crash, and are out unless all are.
+        The `broken` have done nothing but crash, and are out unless all are. `span` is the width
+        of the scale, where the scores do not show it.
         """
-        fit = Fit(scores, self.tasks)
+        fit = AdditiveFit(scores, self.tasks, span, _RARE_LABEL_NOISE * (self.design_effect - 1))
         sizes = {name: len(column) for name, column in scores.items()}
         errors = {name: fit.error(size, self.full) for name, size in sizes.items()}
         field = [name for name in scores if name not in broken] or list(scores)
@@ -95,12 +107,12 @@ class Race:
             return Ranking(leader, leader, estimates, estimates, gaps, allotted)
 
         links = {c: p for c, p in parents.items() if not (closing or c in broken or p in broken)}
-        outlook = Outlook(fit.readings, links)
-        favourite = _best({name: outlook.means[name] for name in field})
+        posterior = TreePosterior(fit.beliefs, links)
+        favourite = _best({name: posterior.means[name] for name in field})
         worth = self.episode_worth(closing=closing)
         allotted = {
             name: self.next_size(sizes[name])
-            for name, contest in _contests(outlook, favourite, field).items()
+            for name, contest in _contests(posterior, favourite, field).items()
             if (more := min(sizes[name], self.full - sizes[name]))
             and round(contest.expected_gain(fit.noise / more), 9) > more * worth
         }
@@ -108,7 +120,7 @@ class Race:
             allotted |= self._finals(sizes, favourite, leader, is_contested=bool(allotted))
         elif sizes[leader] < min(_TRUSTED_LEAD, self.tasks):
             allotted[leader] = self.next_size(sizes[leader])
-        return Ranking(leader, favourite, estimates, fit.as_scores(outlook.means), gaps, allotted)
+        return Ranking(leader, favourite, estimates, fit.as_scores(posterior.means), gaps, allotted)
 
     def _finals(
         self, sizes: Mapping[str, int], favourite: str, leader: str, *, is_contested: bool
@@ -117,8 +129,39 @@ class Race:
         short = [name for name in (favourite, leader) if sizes[name] < self.tasks]
         if not is_contested:
             return dict.fromkeys(short[:1], self.tasks)
-        # It may yet lose, but from here on each step is a wait.
+        # It will probably need every task, so it gets them in few steps, since each is a wait.
         return {favourite: min(2 * sizes[favourite], self.tasks)} if favourite in short else {}
+
+    def prefer_cheaper(
+        self,
+        ranking: Ranking,
+        scores: Mapping[str, Floats],
+        costs: Mapping[str, float],
+        within: float,
+    ) -> Ranking:
+        """Hand the lead to the cheapest candidate that is `within` of the leader on every task.
+
+        A cheaper one that has not met them all goes on for as long as it may still qualify.
+        """
+        best, allotted = ranking.leader_id, {}
+        for name in sorted(costs, key=costs.__getitem__):
+            if name == best or costs[name] > _CLEARLY_CHEAPER * costs[best]:
+                break
+            shared = min(len(scores[name]), len(scores[best]))
+            gap = round(
+                float(scores[name][:shared].mean() - scores[best][:shared].mean()) + within, 9
+            )
+            if len(scores[name]) >= self.tasks and gap >= 0:
+                best = name
+                break
+            doubt = _DOUBT * ranking.gaps[name][1] if within else 0
+            if len(scores[name]) < self.tasks and gap + doubt >= 0:
+                allotted[name] = min(2 * len(scores[name]), self.tasks)
+        lead = ranking.gaps[best][0]
+        gaps = {name: (gap - lead, error) for name, (gap, error) in ranking.gaps.items()}
+        return replace(
+            ranking, leader_id=best, strongest_id=ranking.leader_id, gaps=gaps, allotted=allotted
+        )
 
     def verdict(self, ranking: Ranking, candidate_id: str, episodes: int) -> Verdict:
         if candidate_id == ranking.leader_id:
@@ -152,18 +195,18 @@ class _Contest:
     """The part of its variance that the rival does not share."""
 
     def expected_gain(self, noise: float) -> float:
-        """A new reading would move the gap by a normal amount. Any upset is then a gain."""
+        """The knowledge gradient: the expected size of any upset that more episodes bring."""
         spread = self.exposure / math.sqrt(self.variance + noise)
         z = -self.gap / spread
         return spread * (z * _NORMAL.cdf(z) + _NORMAL.pdf(z))
 
 
-def _contests(outlook: Outlook, favourite: str, field: list[str]) -> dict[str, _Contest]:
+def _contests(posterior: TreePosterior, favourite: str, field: list[str]) -> dict[str, _Contest]:
     """Everyone's rival is the favourite, whose own is the next best."""
-    means, shared = outlook.means, outlook.covariances(favourite)
+    means, shared = posterior.means, posterior.covariances(favourite)
 
     def contest(name: str, challenger: str) -> _Contest:
-        variance = outlook.variances[name]
+        variance = posterior.variances[name]
         gap = means[favourite] - means[challenger]
         return _Contest(gap, variance, variance - shared[challenger])
 

@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evolog.engine.evaluation import Evaluator, Score, Trial
+from evolog.engine.evaluation import EpisodeSpec, Evaluator, Score
 from evolog.engine.racing import Race, Ranking
 from evolog.events.decisions import Standing, StepRaced
-from evolog.events.settings import Settings
 from evolog.events.tasks import Task
 from evolog.intervals import Floats, Ints, bootstrap, span_of, tidy
-from evolog.projections.archive import Archive, Entry
-from evolog.projections.episodes import crash_floor
+from evolog.options import Metric, Settings
+from evolog.projections.archive import Archive, Entry, comparable_costs
+from evolog.projections.episodes import crash_floor, race_order
 from evolog.projections.oracle import Raced, TaskBest, task_bests
-from evolog.runtime.calls import total
+from evolog.projections.spend import total
+from evolog.tasks.metrics import episode_values, task_weights
 from evolog.tasks.splits import related_groups
 
 # An estimate moves a little whenever anyone is measured; it is recorded again only past this.
@@ -33,15 +34,34 @@ class Played(NamedTuple):
 class Column:
     """One candidate's scores, in the race's order."""
 
-    def __init__(self, scores: list[Score]) -> None:
+    def __init__(self, scores: list[Score], tasks: Sequence[Task]) -> None:
         self.scores = scores
+        self._tasks = tasks
         self.values = np.array([score.value for score in scores])
         self.scored = np.array([score.outcome == "scored" for score in scores])
         self.lowest = float(self.values[self.scored].min(initial=0))
         self.broken = all(score.outcome == "failed" for score in scores)
 
-    def ranked(self, floor: float) -> Floats:
-        return np.where(self.scored, self.values, floor) if floor else self.values
+    def ranked(self, floor: float, metric: Metric = "mean") -> Floats:
+        """One value for each episode, whose mean is the metric."""
+        values = np.where(self.scored, self.values, floor) if floor else self.values
+        if metric == "mean":
+            return values
+        labels = [task.stratum for task, _ in race_order(self._tasks, len(values))]
+        return episode_values(metric, labels, [score.label for score in self.scores], values)
+
+    @property
+    def unmeasured(self) -> list[str]:
+        draws = zip(race_order(self._tasks, len(self.scores)), self.scores, strict=True)
+        return [task.id for (task, _), score in draws if score.outcome == "unmeasured"]
+
+
+def interval(values: Floats, raw: Floats, groups: Ints, seed: int) -> tuple[float, float, float]:
+    """A mean and its bounds, which stay on the scale though a metric's values leave it."""
+    mean, low, high = bootstrap(values, groups, seed)
+    if values is not raw and len(raw) and 0 <= raw.min() <= raw.max() <= 1:
+        low, high = max(low, 0), min(high, 1)
+    return tidy(mean), tidy(low), tidy(high)
 
 
 def floor_of(columns: Iterable[Column]) -> float:
@@ -58,20 +78,20 @@ class Scoreboard:
         self, archive: Archive, evaluator: Evaluator, tasks: Sequence[Task], settings: Settings
     ) -> None:
         self.tasks = tasks
-        self.race = Race(len(tasks), settings.repeats, settings.exhaustive)
+        effect = float(np.mean(task_weights(settings.metric, tasks) ** 2)) if tasks else 1
+        self.race = Race(len(tasks), settings.repeats, settings.exhaustive, tidy(effect))
+        self._settings = settings
         self.columns: dict[str, Column] = {}
         self._archive = archive
         self._evaluator = evaluator
         self._groups = group_numbers(tasks)
-        self._seed = settings.seed
         self._floor = 0.0
         self._rankings: dict[tuple[bool, ...], Ranking] = {}
         self._bests: dict[str, TaskBest] | None = None
 
     def slots(self, episodes: int) -> list[tuple[Task, int]]:
         """The task and repeat of each of the race's first episodes."""
-        count = len(self.tasks)
-        return [(self.tasks[position % count], position // count) for position in range(episodes)]
+        return race_order(self.tasks, episodes)
 
     async def measure(self, allotted: Mapping[str, int]) -> dict[str, Column]:
         """Bring candidates up to their allotted episodes. No standing changes until `post`."""
@@ -90,14 +110,13 @@ class Scoreboard:
             key=lambda pair: pair[0],
         )
         entries = self._archive.entries
-        trials = [
-            Trial(name, entries[name].candidate, *slots[position]) for position, name in wanted
+        specs = [
+            EpisodeSpec(name, entries[name].candidate, *slots[position], "validation")
+            for position, name in wanted
         ]
-        for trial, score in zip(
-            trials, await self._evaluator.measure(trials, "search"), strict=True
-        ):
-            scores[trial.candidate_id].append(score)
-        return {name: Column(column) for name, column in scores.items()}
+        for spec, score in zip(specs, await self._evaluator.measure(specs), strict=True):
+            scores[spec.candidate_id].append(score)
+        return {name: Column(column, self.tasks) for name, column in scores.items()}
 
     def post(self, measured: Mapping[str, Column]) -> None:
         self.columns.update(measured)
@@ -116,12 +135,23 @@ class Scoreboard:
                 for entry in self._archive.active
                 if entry.id in self.columns and (entry.is_start or not starts_only)
             }
-            self._rankings[closing, starts_only] = self.race.judge(
-                {name: column.ranked(self._floor) for name, column in columns.items()},
-                self._parents(columns),
-                closing=closing,
-                broken={name for name, column in columns.items() if column.broken},
+            metric = self._settings.metric
+            scores = {name: column.ranked(self._floor, metric) for name, column in columns.items()}
+            broken = {name for name, column in columns.items() if column.broken}
+            span = None if metric == "mean" else self.span()
+            ranking = self.race.judge(
+                scores, self._parents(columns), closing=closing, broken=broken, span=span
             )
+            if closing and not (starts_only or ranking.allotted or ranking.leader_id in broken):
+                sound = (
+                    name
+                    for name, column in columns.items()
+                    if column.scored.any() or name == ranking.leader_id
+                )
+                costs = comparable_costs(self._standing(name, 0) for name in sound)
+                within = self._settings.within if self._settings.objective == "cost" else 0
+                ranking = self.race.prefer_cheaper(ranking, scores, costs, within)
+            self._rankings[closing, starts_only] = ranking
         return self._rankings[closing, starts_only]
 
     def step(self, *, closing: bool, restate: bool = False) -> StepRaced:
@@ -180,8 +210,8 @@ class Scoreboard:
             reached = best[: len(column.scores)]
             np.maximum(reached, column.ranked(self._floor), out=reached)
         best = best.reshape(self.race.repeats, -1).max(axis=0)
-        if probes := [probe for entry in active for probe in entry.probes if probe.scored]:
-            position = {task.id: number for number, task in enumerate(self.tasks)}
+        position = {task.id: number for number, task in enumerate(self.tasks)}
+        if probes := [p for e in active for p in e.probes if p.scored and p.task_id in position]:
             np.maximum.at(best, [position[p.task_id] for p in probes], [p.score for p in probes])
         return float(best[best > -np.inf].mean())
 
@@ -189,19 +219,29 @@ class Scoreboard:
         standing, column = entry.standing, self.columns[entry.id]
         if standing is None or standing.episodes != len(column.scores):
             return True
-        if self._floor and abs(self._task_means(column).mean() - standing.mean) > 1e-6:
+        if (
+            self._floor
+            and abs(self._task_means(column, self._settings.metric).mean() - standing.mean) > 1e-6
+        ):
             return True
         partial = standing.tasks < len(self.tasks)
         return partial and abs(estimate - standing.estimate) > _ESTIMATE_DRIFT * span
 
-    def _task_means(self, column: Column) -> Floats:
+    def _task_means(self, column: Column, metric: Metric = "mean") -> Floats:
         task = np.arange(len(column.scores)) % len(self.tasks)
-        return np.bincount(task, column.ranked(self._floor)) / np.bincount(task)
+        return np.bincount(task, column.ranked(self._floor, metric)) / np.bincount(task)
 
     def _standing(self, candidate_id: str, estimate: float) -> Standing:
-        scores = self.columns[candidate_id].scores
-        means = self._task_means(self.columns[candidate_id])
-        mean, low, high = bootstrap(means, self._groups[: len(means)], self._seed)
+        column, metric = self.columns[candidate_id], self._settings.metric
+        scores, means = column.scores, self._task_means(column, metric)
+        raw = means if metric == "mean" else column.values
+        mean, low, high = interval(means, raw, self._groups[: len(means)], self._settings.seed)
+        if metric != "mean":
+            estimate = min(max(estimate, column.lowest), max(1, float(raw.max())))
+        calls, serial = (
+            tidy(sum(amounts) / len(scores))
+            for amounts in zip(*((s.calls, s.serial_calls) for s in scores), strict=True)
+        )
 
         def per_task(amounts: Iterable[float | None]) -> float | None:
             amount = total(amounts)
@@ -211,13 +251,14 @@ class Scoreboard:
             candidate_id=candidate_id,
             episodes=len(scores),
             tasks=len(means),
-            mean=tidy(mean),
-            low=tidy(low),
-            high=tidy(high),
+            mean=mean,
+            low=low,
+            high=high,
             estimate=tidy(mean if len(means) == len(self.tasks) else estimate),
             failed=sum(score.outcome == "failed" for score in scores),
             unusable=sum(score.outcome == "unusable" for score in scores),
-            calls_per_task=tidy(sum(score.calls for score in scores) / len(scores)),
+            calls_per_task=calls,
+            serial_calls_per_task=serial if serial < calls else None,
             tokens_per_task=per_task(score.tokens for score in scores),
             cost_per_task_usd=per_task(score.cost_usd for score in scores),
         )

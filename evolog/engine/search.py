@@ -1,182 +1,129 @@
-"""The search: one loop that reads the archive, makes the next move and records its decision.
-
-A move may run many calls at once, but its decisions are made only when all have returned, in an
-order that the archive fixes. Timing therefore never reaches a decision.
-"""
+"""The search: race the starts, propose, race the proposals, select, and test once."""
 
 import math
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
-from evolog.concurrency import together
+from evolog.concurrency import both, together
 from evolog.engine import held_out
-from evolog.engine.admission import admission
-from evolog.engine.continual import carry_memories
-from evolog.engine.effects import RecordedEffects
-from evolog.engine.evaluation import Evaluator
+from evolog.engine.desk import Desk
 from evolog.engine.hard import filter_hard
-from evolog.engine.journal import Journal
-from evolog.engine.method import Desk, Method, NoSearch, Proposal
-from evolog.engine.preflight import PLAIN, preflight
+from evolog.engine.incidents import starved
+from evolog.engine.method import Method, Proposal
+from evolog.engine.run import OpenRun
 from evolog.engine.scoreboard import Column, Scoreboard
+from evolog.engine.sender import SAMPLE_REQUEST
 from evolog.events import decisions as d
-from evolog.events.effects import PROBE_REPEATS, EpisodeFinished, episodes_prefix
-from evolog.events.tasks import Task
-from evolog.projections.bundle import train_examples
-from evolog.projections.setup import Setup
-from evolog.queries.regrade import inherited_episodes
-from evolog.runtime.candidates import candidate_id
-from evolog.runtime.examples import Examples
+from evolog.events.effects import CallAnswered
+from evolog.runtime.candidates import blast_radius, candidate_id
 from evolog.tasks.splits import split_tasks
+from evolog.text import clip
 
 _STEPS_BEFORE_PROPOSING = 2
 _REJECTIONS_IN_A_ROW = 12
+_UNUSABLE_PROPOSALS = 4
 
 
 class Search:
-    def __init__(
-        self,
-        setup: Setup,
-        journal: Journal,
-        effects: RecordedEffects,
-        evaluator: Evaluator,
-        method: Method,
-    ) -> None:
-        self._setup = setup
-        self._settings = setup.settings
-        self._journal = journal
-        self._archive = journal.archive
-        self._decide = journal.decide
-        self._effects = effects
-        self._evaluator = evaluator
+    _board: Scoreboard
+
+    def __init__(self, run: OpenRun, method: Method) -> None:
+        self._run = run
+        self._settings = run.settings
+        self._archive = run.archive
+        self._decide = run.decide
         self._method = method
-        self._caught_up = False
 
-    async def run(self, on_new_best: Callable[[], object] = lambda: None) -> None:
-        """Go on to the end, or in a replay, to the end of what is recorded."""
-        unchecked = list(self._effects.sender.lines) if self._effects.sender else []
-        while True:
-            if self._journal.take_commands() and self._archive.split:
-                self._scoreboard.forget()
-            if self._archive.finished:
-                return self._journal.require_all_decided()
-            if not self._journal.replaying:
-                if self._journal.read_only:
-                    return None
-                while unchecked:
-                    if (role := unchecked.pop(0)) == "judge" or not self._archive.regrading:
-                        await preflight(self._effects, role)
-            before = (self._archive.leader_id, self._archive.winner_id)
-            await self._move()
-            await self._journal.commit()
-            changed = before != (self._archive.leader_id, self._archive.winner_id)
-            if changed and not self._journal.replaying:
-                on_new_best()
-
-    async def _move(self) -> None:
+    async def move(self) -> None:
         archive = self._archive
         if archive.split is None:
             return await self._split()
-        if archive.regrading:
-            await self._evaluator.regrade(inherited_episodes(self._journal.log), self._setup.tasks)
-        await self._catch_up()
-        if archive.regrading:
-            return await self._restate()
+        self._board = await self._run.scoreboard()
         if not archive.entries:
             return self._admit_starts()
         if archive.winner_id is None:
             return await self._search()
-        return await self._conclude()
+        if archive.split.test and archive.tested is None:
+            return await held_out.open_test(self._run)
+        if self._settings.control and not (archive.control or archive.finish_requested):
+            return self._decide(await held_out.run_control(self._run))
+        return self._decide(d.RunFinished())
 
     async def _split(self) -> None:
-        settings, tasks, hard = self._settings, list(self._setup.tasks.values()), None
+        settings, started = self._settings, self._run.setup.started
+        tasks, hard = list(self._run.setup.tasks.values()), None
         if settings.hard:
-            tasks, hard = await filter_hard(self._evaluator, tasks, settings.hard_keep)
-        if isinstance(self._method, NoSearch):  # It meets its tasks in the order of their file.
-            test = tuple(task.id for task in tasks if task.split == "test")
-            return self._decide(d.TasksSplit(train=(), validation=(), test=test))
+            tasks, hard = await filter_hard(self._run.evaluator, tasks, settings.hard_keep)
         fractions = (settings.train_frac, settings.test_frac)
-        parts = split_tasks(tasks, *fractions, settings.seed, self._setup.started.seen)
+        parts = split_tasks(tasks, *fractions, settings.seed, started.seen)
+        opened = set(started.opened)
+        reused = opened and any(opened.intersection(task.fingerprints) for task in parts["test"])
         ids = {name: tuple(task.id for task in part) for name, part in parts.items()}
-        return self._decide(d.TasksSplit(**ids, hard=hard))
-
-    async def _catch_up(self) -> None:
-        """Load what the archive implies: the examples, and the scores that a fork inherited."""
-        if not self._caught_up:
-            self._evaluator.runtime.examples = Examples(train_examples(self._setup, self._archive))
-            inherited = {e.id: e.episodes for e in self._archive.entries.values() if e.episodes}
-            self._scoreboard.post(await self._scoreboard.measure(inherited))
-            self._caught_up = True
-        if self._effects.starvation:
-            self._effects.starvation.trusted = {e.id for e in self._archive.active if e.is_start}
-
-    async def _restate(self) -> None:
-        """Put new scores under a regraded run's decisions, without making any of them again."""
-        archive, board = self._archive, self._scoreboard
-        probes: dict[str, list[d.Probe]] = {}
-        for episode in self._journal.log.scan(EpisodeFinished, episodes_prefix()):
-            if episode.repeat in PROBE_REPEATS and episode.candidate_id in archive.entries:
-                probes.setdefault(episode.candidate_id, []).append(d.Probe.of(episode))
-        for name in (name for name in probes if not archive.entries[name].probes):
-            self._decide(d.CandidateProbed(candidate_id=name, probes=tuple(probes[name])))
-        if archive.leader_id:
-            step = board.step(closing=True, restate=True)
-            self._decide(step.model_copy(update={"leader_id": archive.leader_id, "verdicts": ()}))
-        if archive.regrading == "with_test":
-            self._decide(await self._test())
-        self._decide(d.RunFinished())
+        self._decide(d.TasksSplit(**ids, hard=hard, opened_before=reused or None))
 
     def _admit_starts(self) -> None:
-        for design in self._setup.started.starts or self._method.seeds():
+        if self._run.journal.take_older_proposals():
+            return
+        for design in self._method.starts(self._run.setup.started.starts):
             if (name := candidate_id(design.candidate)) not in self._archive.entries:
                 self._decide(d.CandidateProposed(candidate_id=name, design=design))
 
     async def _search(self) -> None:
-        archive, board = self._archive, self._scoreboard
-        if not board.tasks:
-            return self._decide(d.WinnerSelected(candidate_id=next(iter(archive.entries))))
+        archive, board = self._archive, self._board
         if archive.finish_requested and archive.leader_id:
             return self._select()
         self._keep_back_for_test()
-        allotted = self._newcomers()
-        if allotted:
-            return self._step(await board.measure({**self._allotted(), **allotted}))
-        starts = archive.baseline_id is None and board.judge(closing=True, starts_only=True)
-        if starts and not starts.allotted:
-            return self._decide(d.BaselineChosen(candidate_id=starts.leader_id))
+        if newcomers := self._newcomers():
+            return await self._step(await board.measure({**self._allotted(), **newcomers}))
+        self._run.require_usable([s for e in archive.starts for s in board.columns[e.id].scores])
+        if archive.baseline_id is None and (baseline := self._settled_baseline()):
+            return self._decide(d.BaselineChosen(candidate_id=baseline))
         allotted = self._allotted()
         must_wait = self._settings.exhaustive or len(archive.steps) < _STEPS_BEFORE_PROPOSING
         if allotted and (must_wait or archive.stop_reason):
-            return self._step(await board.measure(allotted))
+            return await self._step(await board.measure(allotted))
         if archive.stop_reason:
             return self._select()
-        if reason := self._stop_reason():
+        reason = self._stop_reason()
+        self._require_usable_proposals(ending=bool(reason))
+        if reason:
             return self._decide(d.SearchStopped(reason=reason))
         return await self._generation(allotted)
 
+    def _settled_baseline(self) -> str | None:
+        if self._method.first_start_is_baseline:
+            return self._archive.starts[0].id
+        heat = self._board.judge(closing=True, starts_only=True)
+        return None if heat.allotted else heat.leader_id
+
     def _newcomers(self) -> dict[str, int]:
         """First blocks. A candidate made for one task waits, and races only if it holds a best."""
-        waiting = [entry for entry in self._archive.active if not entry.standing]
+        waiting = [entry for entry in self._archive.active if not entry.episodes]
         if any(entry.is_focused for entry in waiting):
-            bests = self._scoreboard.task_bests().values() if self._archive.stop_reason else ()
+            bests = self._board.task_bests().values() if self._archive.stop_reason else ()
             holders = {best.candidate_id for best in bests}
             waiting = [e for e in waiting if not e.is_focused or e.id in holders]
-        return dict.fromkeys((entry.id for entry in waiting), self._scoreboard.race.next_size(0))
+        return dict.fromkeys((entry.id for entry in waiting), self._board.race.next_size(0))
 
     def _allotted(self) -> dict[str, int]:
         """The race's wishes, and those of the starting candidates' own heat for the baseline."""
-        if self._archive.leader_id is None:
+        if not any(entry.id in self._board.columns for entry in self._archive.starts):
             return {}
-        allotted = dict(self._scoreboard.judge(closing=bool(self._archive.stop_reason)).allotted)
-        if self._archive.baseline_id is None:
-            heat = self._scoreboard.judge(closing=True, starts_only=True)
-            for name, size in heat.allotted.items():
+        allotted = dict(self._board.judge(closing=bool(self._archive.stop_reason)).allotted)
+        if self._archive.baseline_id is None and not self._method.first_start_is_baseline:
+            for name, size in self._board.judge(closing=True, starts_only=True).allotted.items():
                 allotted[name] = max(size, allotted.get(name, 0))
         return allotted
 
-    def _step(self, measured: Mapping[str, Column]) -> None:
-        self._scoreboard.post(measured)
-        self._decide(self._scoreboard.step(closing=bool(self._archive.stop_reason)))
+    async def _step(self, measured: Mapping[str, Column]) -> None:
+        unmeasured = (task for column in measured.values() for task in column.unmeasured)
+        if restate := self._run.set_aside(unmeasured, "validation"):
+            self._board = await self._run.scoreboard()
+            if not self._board.columns:
+                return
+        else:
+            self._board.post(measured)
+        self._decide(self._board.step(closing=bool(self._archive.stop_reason), restate=restate))
 
     def _stop_reason(self) -> str | None:
         archive = self._archive
@@ -187,93 +134,134 @@ class Search:
         # Whoever extends a search has asked for those proposals.
         if not self._settings.early_stop or archive.extended_to is not None:
             return None
-        latest = archive.proposals[-_REJECTIONS_IN_A_ROW:]
-        if sum(isinstance(p, d.ProposalRejected) for p in latest) == _REJECTIONS_IN_A_ROW:
+        kept = [isinstance(proposal, d.CandidateProposed) for proposal in archive.proposals]
+        if len(kept) >= _REJECTIONS_IN_A_ROW and not any(kept[-_REJECTIONS_IN_A_ROW:]):
             return "no_new_proposals"
-        return "converged" if self._method.converged(archive, self._scoreboard.span()) else None
+        if not self._method.converged(archive, self._board.span()):
+            return None
+        return "converged" if any(kept) else "no_new_proposals"
+
+    def _require_usable_proposals(self, *, ending: bool) -> None:
+        """Pause if this run's proposer has had nothing but unusable replies."""
+        journal = self._run.journal
+        own = self._archive.proposals[journal.inherited_proposals :]
+        rejected = [p for p in own if isinstance(p, d.ProposalRejected) and p.reason == "unusable"]
+        enough = ending or len(own) >= _UNUSABLE_PROPOSALS
+        if own and len(rejected) == len(own) and enough and not journal.replaying:
+            replies = (journal.find(CallAnswered, key) for p in rejected for key in p.origin.calls)
+            problems = Counter(reply.problem or "malformed" for reply in replies if reply)
+            what = f"The proposer's replies were unusable in all {len(own)} proposals"
+            raise starved("proposer", problems.most_common(1)[0][0], what)
 
     async def _generation(self, allotted: dict[str, int]) -> None:
         """Propose, while the race goes on among the candidates that there already are."""
         made = len(self._archive.proposals)
         if not made and await self._survey():
             return
-        wanted = self._archive.proposals_wanted(self._settings)
-        size = min(self._method.generation_size(), wanted - made)
-        desks = [self._desk(made + 1 + slot, slot) for slot in range(size)]
-        measured: dict[str, Column] = {}
+        if older := self._run.journal.take_older_proposals():
+            measured = await self._board.measure(allotted)
+            is_focused = any(getattr(event, "focus", None) for event in older)
+        else:
+            wanted = self._archive.proposals_wanted(self._settings)
+            size = min(self._method.generation_size(), wanted - made)
+            desks = [Desk(self._run, self._board, made + 1 + slot, slot) for slot in range(size)]
+            proposing = together(map(self._method.propose, desks))
+            proposals, measured = await both(proposing, self._board.measure(allotted))
+            for desk, proposal in zip(desks, proposals, strict=True):
+                self._admit(desk, proposal)
+            is_focused = any(proposal.focus for proposal in proposals)
+        self._board.forget()
+        if measured or is_focused:
+            await self._step(measured)
 
-        async def race() -> list[Proposal]:
-            measured.update(await self._scoreboard.measure(allotted))
-            return []
+    def _admit(self, desk: Desk, proposal: Proposal) -> None:
+        """A proposal joins the archive, or its rejection is recorded."""
+        entries, design, rejection = self._archive.entries, proposal.design, proposal.rejection
+        origin = d.Origin(
+            number=desk.number,
+            generation=desk.generation,
+            parent_id=proposal.parent_id,
+            shown=tuple(proposal.shown),
+            calls=tuple(draw.key for draw in desk.proposer.draws),
+        )
+        name = candidate_id(design.candidate) if design else ""
+        if rejection is None and name in entries:
+            rejection = ("duplicate", f"the same as {name} ({entries[name].name})")
+        if rejection or design is None:
+            reason, detail = rejection or ("empty", "nothing was proposed")
+            self._decide(
+                d.ProposalRejected(
+                    origin=origin, reason=reason, detail=clip(detail, 2000), design=design
+                )
+            )
+        else:
+            parent = entries.get(proposal.parent_id or "")
+            radius = blast_radius(parent.candidate, design.candidate) if parent else "L1_SLOW"
+            self._decide(
+                d.CandidateProposed(
+                    candidate_id=name,
+                    design=design,
+                    origin=origin,
+                    blast_radius=radius,
+                    notes=tuple(proposal.notes),
+                    focus=proposal.focus,
+                )
+            )
+            for depth in proposal.rolled_back:
+                self._decide(d.LayerRolledBack(candidate_id=name, depth=depth))
+        for probed, probes in {**proposal.other_probes, name: proposal.probes}.items():
+            self._record_probes(probed, probes)
 
-        proposals, _ = await together([together(map(self._method.propose, desks)), race()])
-        for desk, proposal in zip(desks, proposals, strict=True):
-            for decision in admission(desk, proposal):
-                self._decide(decision)
-        self._scoreboard.forget()
-        if measured or any(proposal.focus for proposal in proposals):
-            self._step(measured)
+    def _record_probes(self, name: str, probes: Sequence[d.Probe]) -> None:
+        entry = self._archive.entries.get(name)
+        if entry and (new := tuple(p for p in dict.fromkeys(probes) if p not in entry.probes)):
+            self._decide(d.CandidateProbed(candidate_id=name, probes=new))
 
     async def _survey(self) -> bool:
-        starts = [entry for entry in self._archive.active if entry.is_start and not entry.probes]
-        surveys = await together(self._method.survey(self._desk(0, 0), entry) for entry in starts)
+        starts = [entry for entry in self._archive.starts if not entry.probes]
+        desk = Desk(self._run, self._board, 0)
+        surveys = await together(self._method.survey(desk, entry) for entry in starts)
         for entry, probes in zip(starts, surveys, strict=True):
-            if probes:
-                self._decide(d.CandidateProbed(candidate_id=entry.id, probes=tuple(probes)))
-        self._scoreboard.forget()
+            self._record_probes(entry.id, probes)
+        self._board.forget()
         return any(surveys)
 
-    def _desk(self, number: int, slot: int) -> Desk:
-        return Desk(self._journal, self._evaluator, self._scoreboard, number, slot)
-
     def _select(self) -> None:
-        archive = self._archive
+        archive, board = self._archive, self._board
         if archive.stop_reason is None:
             return self._decide(d.SearchStopped(reason="finish_requested"))
         if archive.baseline_id is None and archive.baseline:
-            return self._decide(d.BaselineChosen(candidate_id=archive.baseline.id))
-        winner = self._scoreboard.judge(closing=True).leader_id
-        if archive.entries[winner].state != "leading":  # After a withdrawal.
-            return self._step({})
-        return self._decide(d.WinnerSelected(candidate_id=winner))
-
-    async def _conclude(self) -> None:
-        archive, board, tasks = self._archive, self._scoreboard, self._tasks("test")
-        memories = self._setup.started.memories
-        assert archive.best
-        if memories is not None and archive.memories is None:
-            kept = await carry_memories(
-                self._journal, self._evaluator, archive.best, tasks, memories.notes
+            own = archive.starts[0] if self._method.first_start_is_baseline else archive.baseline
+            return self._decide(d.BaselineChosen(candidate_id=own.id))
+        ranking = board.judge(closing=True)
+        winner = archive.entries[ranking.leader_id]
+        if winner.state != "leading":  # After a withdrawal, or where cost decides.
+            return self._decide(board.step(closing=True))
+        best_start = archive.baseline_id
+        if self._method.first_start_is_baseline:
+            best_start = board.judge(closing=True, starts_only=True).leader_id
+        is_cost = self._settings.objective == "cost"
+        return self._decide(
+            d.WinnerSelected(
+                candidate_id=winner.id,
+                best_start_id=None if best_start == archive.baseline_id else best_start,
+                strongest_id=ranking.strongest_id or winner.id if is_cost else None,
             )
-            self._decide(d.MemoriesKept(memories=kept))
-        elif tasks and archive.tested is None:
-            self._decide(await self._test())
-        elif self._settings.control and not archive.control and not archive.finish_requested:
-            self._decide(await held_out.run_control(self._journal, self._evaluator, board, tasks))
-        else:
-            self._decide(d.RunFinished())
-
-    async def _test(self) -> d.CandidatesTested:
-        raced = self._scoreboard if self._scoreboard.tasks else None
-        return await held_out.open_test(self._setup, self._archive, self._evaluator, raced)
+        )
 
     def _keep_back_for_test(self) -> None:
-        if not self._effects.sender or not self._archive.split or self._journal.replaying:
+        effects, archive = self._run.effects, self._archive
+        if not effects.sender or not archive.split or self._run.journal.replaying:
             return
-        standings = [
-            e.standing for e in (self._archive.best, self._archive.baseline) if e and e.standing
-        ]
-        tasks = len(self._archive.split.test) * 1.2  # Test tasks may cost more than those seen.
-        judged = "judge" in self._effects.sender.lines
+        tested = [archive.best, archive.baseline]
+        tested += [archive.best] * (
+            self._method.first_start_is_baseline + (self._settings.objective == "cost")
+        )
+        standings = [entry.standing for entry in tested if entry and entry.standing]
+        tasks = len(archive.split.test) * 1.2  # Test tasks may cost more than those seen.
+        judged = self._run.runtime.models.judge is not None
         calls = sum(standing.calls_per_task + judged for standing in standings)
         usd = sum((standing.cost_per_task_usd or 0) * (1 + judged) for standing in standings)
         # The last call of the test must still have room for its worst case.
-        room = (self._effects.worst_case_usd("solver", PLAIN) or 0) if usd and tasks else 0
-        self._effects.sender.budget.keep_back(math.ceil(tasks * calls), tasks * usd + room)
-
-    def _tasks(self, split: str) -> list[Task]:
-        return [self._setup.tasks[task_id] for task_id in getattr(self._archive.split, split)]
-
-    @cached_property
-    def _scoreboard(self) -> Scoreboard:
-        return Scoreboard(self._archive, self._evaluator, self._tasks("validation"), self._settings)
+        room = (effects.worst_case_usd("solver", SAMPLE_REQUEST) or 0) if usd and tasks else 0
+        effects.sender.budget.keep_back(math.ceil(tasks * calls), tasks * usd + room)

@@ -6,8 +6,8 @@ import orjson
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from evolog.canonical import canonical_json
-from evolog.events.base import Frozen
-from evolog.events.settings import ModelSettings
+from evolog.events.base import Frozen, added
+from evolog.events.models import ModelSettings
 from evolog.events.tasks import Suite
 
 NAME_PATTERN = r"^[A-Za-z][A-Za-z0-9_-]{0,63}$"
@@ -149,15 +149,21 @@ class Bundle(Frozen):
     name: str
     candidate: Candidate
     model: ModelSettings
+    other_models: tuple[ModelSettings, ...] | None = added()
+    """Those that the candidate may name in a call."""
     rules: EpisodeRules
     suite: Suite
     examples: tuple[Example, ...] = ()
-    """The train split, if the candidate reads it."""
+    """The solved tasks that the search could use, if the candidate reads them."""
     tools: dict[str, str] = Field(default_factory=dict)
     """The user's tools that the search offered. Whoever runs the bundle must supply them."""
     agent: AgentSpec | None = None
     selection: tuple[str, ...] = ()
     """Hashes of the prompts and groups that the search saw, to keep them out of later tests."""
+    opened: tuple[str, ...] | None = added()
+    """The same for the test that it opened."""
+    untested: bool | None = added()
+    """It was taken from the archive, and was not the candidate that the run tested."""
 
 
 class Memories(Frozen):

@@ -6,12 +6,12 @@ replay makes each of them again, in the same order.
 
 from typing import Literal, Self
 
-from evolog.events.base import Event, Frozen
+from evolog.events.base import Event, Frozen, added
 from evolog.events.candidates import Design
 from evolog.events.effects import EpisodeFinished
 
 BlastRadius = Literal["L2_FAST", "L1_SLOW", "L0_FROZEN"]
-Rejection = Literal["invalid", "duplicate", "empty", "gate"]
+Rejection = Literal["invalid", "duplicate", "empty", "gate", "unusable"]
 RaceState = Literal["leading", "racing", "dropped", "beaten"]
 
 
@@ -37,6 +37,14 @@ class TasksSplit(Decision):
     validation: tuple[str, ...]
     test: tuple[str, ...]
     hard: HardFilter | None = None
+    opened_before: bool | None = added()
+    """The search behind a starting candidate was tested on some of these test tasks."""
+
+
+class TasksSetAside(Decision):
+    """The endpoint answers other requests but never these tasks, so they count for nobody."""
+
+    task_ids: tuple[str, ...]
 
 
 class Origin(Frozen):
@@ -114,6 +122,8 @@ class Standing(Frozen):
     failed: int
     unusable: int
     calls_per_task: float
+    serial_calls_per_task: float | None = added()
+    """How many of them it waits for in turn, if that is not all."""
     tokens_per_task: float | None = None
     cost_per_task_usd: float | None = None
 
@@ -140,7 +150,7 @@ class StepRaced(Decision):
 
 
 class BaselineChosen(Decision):
-    """The best starting candidate, which the lift is measured against."""
+    """The starting candidate that the lift is measured against."""
 
     candidate_id: str
 
@@ -153,6 +163,10 @@ class WinnerSelected(Decision):
     """The bundle is frozen. Only now may the test split be opened."""
 
     candidate_id: str
+    best_start_id: str | None = added()
+    """The best starting candidate, if that is not the baseline."""
+    strongest_id: str | None = added()
+    """Under the cost objective, the best by score, which the winner should be nearly as good as."""
 
 
 class Lift(Frozen):
@@ -176,6 +190,8 @@ class TestScore(Frozen):
 class CandidatesTested(Decision):
     scores: dict[str, TestScore]
     lift: Lift | None = None
+    differences: dict[str, Lift] | None = added()
+    """The winner less each other candidate that was tested, besides the baseline."""
     oracle: float | None = None
     """For problems: each task's best validation script, graded on its hidden instances."""
 

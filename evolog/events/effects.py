@@ -2,18 +2,20 @@
 
 from typing import Literal
 
-from evolog.events.base import Event, Frozen, TextRef
-from evolog.events.settings import Role
+from pydantic import Field
+
+from evolog.events.base import Event, Frozen, TextRef, added
+from evolog.events.models import Role
 
 Phase = Literal["preflight", "filter", "search", "test", "control", "memory"]
-Problem = Literal["blank", "cut_off", "filtered", "too_long", "malformed", "rejected"]
-Outcome = Literal["scored", "failed", "unusable"]
+"""What a call's cost is booked under."""
+Purpose = Literal["validation", "probe", "test", "control", "hard"]
+"""What an episode is for. Only those for validation are raced."""
+Problem = Literal["blank", "cut_off", "filtered", "too_long", "malformed", "rejected", "unanswered"]
+Outcome = Literal["scored", "failed", "unusable", "unmeasured"]
+Failure = Literal["error", "calls", "time", "memory", "solution", "judge", Problem]
+"""Why an episode has no grade. `solution` is an answer that is code, and that crashed."""
 
-# Repeats from 0 belong to the race and the test. Other draws get numbers that those never reach.
-HARD_REPEATS = (-1, -2)
-FIRST_PROBE_REPEAT = 1000
-PROBE_REPEATS = range(FIRST_PROBE_REPEAT, 1_000_000)
-FIRST_CONTROL_REPEAT = PROBE_REPEATS.stop
 
 GRADE = "g:"
 """Starts the key under which the grade of a script is recorded."""
@@ -26,6 +28,7 @@ class Usage(Frozen):
     output_tokens: int
     """Reasoning included."""
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = added()
 
     @property
     def tokens(self) -> int:
@@ -62,6 +65,9 @@ class CallAnswered(Event):
     problem: Problem | None = None
     usage: Usage | None = None
     cost_usd: float | None = None
+    model: str | None = None
+    """The model that the reply names, if that is not the name that was asked for."""
+    confidence: float | None = None
     reused: bool | None = None
     """The reply came from an earlier run's `--hard` pass."""
 
@@ -75,11 +81,16 @@ class CallAnswered(Event):
 
 
 class CallFailed(Event):
-    """An attempt brought no reply. It says nothing about any candidate."""
+    """An attempt brought no reply that counts. It says nothing about any candidate."""
 
     key: str
     error: str
     maybe_billed: bool
+    ran_on: bool | None = None
+    """The model may have gone on to its token cap, so the worst case stays charged."""
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    """Of a blank or filtered reply that was asked for again."""
 
 
 class EffectRecorded(Event):
@@ -101,17 +112,28 @@ class EffectRecorded(Event):
 class EpisodeFinished(Event):
     """One candidate has been graded on one task in one repeat."""
 
+    version = 2
+
     candidate_id: str
     task_id: str
     repeat: int
+    """Tells apart a candidate's episodes on one task, and so their draws."""
+    purpose: Purpose = Field("validation", exclude_if=lambda purpose: purpose == "validation")
     outcome: Outcome
-    """`failed` is the candidate's fault; `unusable` is an uncaught problem with a reply."""
+    """`failed` is the candidate's fault, `unusable` an uncaught problem with a reply, and
+    `unmeasured` a task that the endpoint will not answer for anyone."""
+    failure: Failure | None = None
     score: float
+    parts: dict[str, float] | None = None
+    label: str | None = None
+    """The label that the answer gave, where each task has one."""
     result: TextRef | None = None
     feedback: TextRef | None = None
     """The grader's remarks, or the error that ended the episode."""
     calls: tuple[str, ...]
     """The keys of its model calls, shared draws included."""
+    serial_calls: int | None = None
+    """How many of them it waited for in turn, if that is not all."""
     tokens: int | None = None
     cost_usd: float | None = None
     abilities: dict[str, int] | None = None
@@ -126,6 +148,13 @@ class EpisodeFinished(Event):
     @property
     def text_refs(self) -> tuple[str | None, ...]:
         return (self.result, self.feedback, self.trace)
+
+
+def repeat_for(purpose: Purpose, number: int) -> int:
+    """The repeat of a purpose's n-th draw. No two purposes share one on the same task."""
+    if purpose == "hard":
+        return -1 - number
+    return number + {"probe": 1000, "control": 1_000_000}.get(purpose, 0)
 
 
 def is_grade(event: Event) -> bool:

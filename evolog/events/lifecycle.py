@@ -1,6 +1,8 @@
 """Events that start, pause and continue a run."""
 
-from pydantic import Field
+from typing import Literal
+
+from pydantic import Field, JsonValue
 
 from evolog.events.base import Event, Frozen
 from evolog.events.candidates import (
@@ -10,41 +12,43 @@ from evolog.events.candidates import (
     Example,
     Memories,
 )
-from evolog.events.settings import Conditions, Price, Role, Settings
-from evolog.events.tasks import GraderSpec, Suite, Task
+from evolog.events.models import Models, Prices
+from evolog.events.tasks import GraderSpec, Split, Suite, Task
 
-LOGIC_VERSION = 3
+LOGIC_VERSION = 4
 """Raised whenever the same inputs would lead to other decisions, prompts included."""
 
 
 class RunStarted(Event):
     """The first event of every log."""
 
+    version = 2
+
     release: str
     logic_version: int
-    settings: Settings
+    mode: Literal["search", "evaluate"]
+    settings: dict[str, JsonValue]
+    """The options, as the release that wrote them named them."""
+    models: Models
+    rules: EpisodeRules
     suite: Suite
+    example_splits: tuple[Split, ...] = ("train",)
+    """The splits whose tasks a program may use as examples, though never for themselves."""
     starts: tuple[Design, ...] = ()
-    """The user's starting candidates, which replace the method's seeds."""
+    """The user's starting candidates."""
+    searches_prompt: bool | None = None
+    """Only the one start's system text may change."""
     seen: tuple[str, ...] = ()
-    """What the searches behind the starting candidates saw, as in a bundle's `selection`."""
+    """The fingerprints of tasks that must stay out of the test, as in a bundle's `selection`."""
+    opened: tuple[str, ...] = ()
+    """Those of tasks that an earlier search was tested on."""
     examples: tuple[Example, ...] = ()
-    """For an evaluation, the bundle's own examples."""
+    """The starting bundles' own examples."""
     tools: dict[str, str] = Field(default_factory=dict)
     """The user's own tools, each with the description that models are shown."""
     agent: AgentSpec | None = None
     memories: Memories | None = None
     """Under the continual protocol, what each member remembers at the start."""
-
-    @property
-    def rules(self) -> EpisodeRules:
-        settings = self.settings
-        return EpisodeRules(
-            task_calls=settings.task_calls,
-            budget_usd=settings.episode_budget_usd,
-            run_code=settings.run_code,
-            outer_context=settings.method_options.get("outer_context") is not False,
-        )
 
 
 class TasksLoaded(Event):
@@ -58,6 +62,7 @@ class AgentSource(Frozen):
 
     function: str | None = None
     source_hash: str | None = None
+    imports_hash: str | None = None
     command: tuple[str, ...] = ()
     """Of a base solver, its interpreter."""
     base_solver: str | None = None
@@ -69,8 +74,14 @@ class AgentSource(Frozen):
 class ConditionsSet(Event):
     """The run was started or resumed under these conditions."""
 
-    conditions: Conditions
-    prices: dict[Role, Price]
+    version = 2
+
+    logic_version: int
+    """Of the release that made the decisions which follow."""
+    conditions: dict[str, JsonValue]
+    prices: Prices
+    cap_proposals: int | None = None
+    """Set if the cap is the top of the estimate: the number of proposals that it was made for."""
     fallback_url: str | None = None
     """The environment's endpoint, for a resume whose environment names none."""
     grader_path: str | None = None
@@ -81,6 +92,15 @@ class ConditionsSet(Event):
     """Where the continual protocol's state goes when the run is done."""
     task_files: dict[str, str] = Field(default_factory=dict)
     """The hash of each file that tasks were read from, by its path."""
+
+
+class ModelServed(Event):
+    """A reply named a model that no earlier reply to this one had named."""
+
+    model: str
+    served: str
+    accepted: bool
+    """The first is accepted as it is. Any other pauses the run, until the user accepts it."""
 
 
 class GraderRepaired(Event):

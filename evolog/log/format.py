@@ -12,7 +12,7 @@ from evolog.events.effects import (
 
 LOG_NAME = "log.db"
 APPLICATION_ID = int.from_bytes(b"evlg")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 GENESIS = bytes(16)
 MORE_IN_WAL = "more in the write-ahead file"
 """A snapshot of this name is in the main file only while that file is not the whole log."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar, cast
 from weakref import WeakSet
 
+import orjson
 from pydantic import ValidationError
 
 from evolog.errors import BadInput, EvologError, describe
@@ -22,6 +23,7 @@ from evolog.log.format import (
     LOG_NAME,
     MORE_IN_WAL,
 )
+from evolog.log.upgrades import Body, upgrade
 
 E = TypeVar("E", bound=Event)
 END = 2**62
@@ -41,7 +43,13 @@ class Log:
         self.at = END if at is None else at
         if not self.path.is_file():
             raise BadInput(f"There is no run at {path}. Give a run's folder, or its {LOG_NAME}.")
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise BadInput(
+                f"evolog needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}. "
+                "Use a newer build of Python."
+            )
         self.connection = self.connect()
+        self._firsts: dict[str, Body] = {}
         self._cursors: WeakSet[sqlite3.Cursor] = WeakSet()
         try:
             self._check_format()
@@ -75,22 +83,23 @@ class Log:
 
     def records(self, kinds: Sequence[type[Event]] = (), after: int = 0) -> Iterator[Record]:
         """Events in order: those of the given kinds and their subclasses, or all."""
-        for seq, time_ms, type_name, body in self._select("seq, time_ms,", kinds, after):
-            yield Record(seq, time_ms, self.decode(type_name, body))
+        for seq, time_ms, *stored in self._select("seq, time_ms,", kinds, after):
+            yield Record(seq, time_ms, self.decode(*stored))
 
     def events(self, *kinds: type[E], after: int = 0) -> Iterator[E]:
-        for type_name, body in self._select("", kinds, after):
-            yield cast(E, self.decode(type_name, body))
+        for stored in self._select("", kinds, after):
+            yield cast(E, self.decode(*stored))
 
     def find(self, kind: type[E], key: str) -> E | None:
-        row = self._one("SELECT body FROM events WHERE key = ? AND seq <= ?", key, self.at)
-        return cast(E, self.decode(kind.type_name, cast(str, row[0]))) if row else None
+        row = self._one("SELECT version, body FROM events WHERE key = ? AND seq <= ?", key, self.at)
+        return cast(E, self.decode(kind.type_name, *row)) if row else None
 
     def scan(self, kind: type[E], prefix: str) -> Iterator[E]:
         """The recorded effects whose keys start with a prefix, in the order of their keys."""
-        query = "SELECT body FROM events WHERE key >= ? AND key < ? AND +seq <= ? ORDER BY key"
-        for (body,) in self.rows(query, prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1), self.at):
-            yield cast(E, self.decode(kind.type_name, body))
+        query = """SELECT version, body FROM events
+            WHERE key >= ? AND key < ? AND +seq <= ? ORDER BY key"""
+        for row in self.rows(query, prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1), self.at):
+            yield cast(E, self.decode(kind.type_name, *row))
 
     def text(self, ref: str | None) -> str:
         if ref is None:
@@ -145,16 +154,30 @@ class Log:
             wanted = "AND type IN ({})".format(", ".join(f"'{name}'" for name in names))
             if not any(issubclass(effect, tuple(kinds)) for effect in EFFECTS):
                 source = f"events INDEXED BY milestones WHERE {IS_MILESTONE} AND"
-        query = f"SELECT {columns} type, body FROM {source} seq > ? AND seq <= ? {wanted}"
-        return self.rows(query + " ORDER BY seq", after, self.at)
+        query = f"SELECT {columns} type, version, body FROM {source} seq > ? AND seq <= ?"
+        return self.rows(f"{query} {wanted} ORDER BY seq", after, self.at)
 
-    def decode(self, type_name: str, body: str) -> Event:
+    def decode(self, type_name: str, version: int, body: str) -> Event:
+        """A stored event in today's form."""
+        if (kind := EVENT_TYPES.get(type_name)) is None:
+            raise self._damaged(f"it holds an unknown event, {type_name!r}")
         try:
-            return cast(Event, EVENT_TYPES[type_name].__pydantic_validator__.validate_json(body))
-        except KeyError:
-            raise self._damaged(f"it holds an unknown event, {type_name!r}") from None
-        except ValidationError as error:
-            raise self._damaged(f"a {type_name} event is invalid: {describe(error)}") from None
+            if version == kind.version:
+                return cast(Event, kind.__pydantic_validator__.validate_json(body))
+            return kind.model_validate(upgrade(type_name, version, orjson.loads(body), self._first))
+        except (ValueError, KeyError) as error:
+            cause = describe(error) if isinstance(error, ValidationError) else repr(error)
+            raise self._damaged(f"a {type_name} event is invalid: {cause}") from None
+
+    def _first(self, type_name: str) -> Body:
+        if type_name not in self._firsts:
+            query = (
+                f"SELECT body FROM events INDEXED BY milestones WHERE {IS_MILESTONE} AND type = ?"
+            )
+            if (row := self._one(query, type_name)) is None:
+                return {}
+            self._firsts[type_name] = orjson.loads(row[0])
+        return self._firsts[type_name]
 
     def _check_format(self, *, recovered: bool = False) -> None:
         # Only SQLite may open the file: closing it by other means drops this process's locks.

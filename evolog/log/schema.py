@@ -29,6 +29,12 @@ def format_1(db: Database) -> None:
     db.execute("PRAGMA user_version = 1")
 
 
+@migrations()
+def format_2(db: Database) -> None:
+    """The tables stay, but an earlier release could not read the events that now follow."""
+    db.execute("PRAGMA user_version = 2")
+
+
 def prepare(db: Database) -> None:
     """Bring a log to the current format, and restore what a reader may have dropped."""
     migrations.apply(db)

@@ -23,9 +23,9 @@ def verify(log: Log) -> Verified:
         raise _changed(log, result)
     verified = verify_chain(log)
     texts = {ref for (ref,) in log.rows("SELECT hash FROM texts")}
-    query = "SELECT seq, type, key, body FROM events WHERE seq <= ?"
-    for seq, type_name, key, body in log.rows(query, verified.events):
-        event = log.decode(type_name, body)
+    query = "SELECT seq, key, type, version, body FROM events WHERE seq <= ?"
+    for seq, key, *stored in log.rows(query, verified.events):
+        event = log.decode(*stored)
         if key != event.lookup_key:
             raise _changed(log, f"event {seq} is filed under the wrong key")
         if not texts.issuperset(filter(None, event.text_refs)):

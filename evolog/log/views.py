@@ -3,8 +3,8 @@
 They are stored in the log for other programs to find, but are no part of its format.
 """
 
-from evolog.events.effects import FIRST_CONTROL_REPEAT, FIRST_PROBE_REPEAT
 from evolog.log.format import IS_MILESTONE
+from evolog.log.upgrades import EPISODE_PURPOSE
 
 
 def _fields(source: str, names: str) -> str:
@@ -67,11 +67,17 @@ VIEWS = {
             WHERE type = 'candidate_withdrawn'
             UNION SELECT proposed.candidate_id FROM proposed, withdrawn
             WHERE parent_id = withdrawn.candidate_id),
-        standing AS (SELECT max(seq), * FROM standings GROUP BY candidate_id),
+        regraded AS (
+            SELECT coalesce(max(seq), 0) FROM history
+            WHERE type = 'run_forked' AND json_extract(body, '$.regraded')),
+        standing AS (
+            SELECT max(seq), * FROM standings WHERE seq > (SELECT * FROM regraded)
+            GROUP BY candidate_id),
         verdict AS (SELECT max(seq), candidate_id, state FROM verdicts GROUP BY candidate_id),
         tested AS (
             SELECT max(seq), key AS candidate_id, json_extract(value, '$.mean') AS test
-            FROM history, json_each(body, '$.scores') WHERE history.type = 'candidates_tested'
+            FROM history, json_each(body, '$.scores')
+            WHERE history.type = 'candidates_tested' AND seq > (SELECT * FROM regraded)
             GROUP BY key)
         SELECT candidate_id AS id, parent_id, name, number AS proposal, generation, depth,
             CASE WHEN candidate_id IN withdrawn THEN 'withdrawn'
@@ -88,16 +94,15 @@ VIEWS = {
         WHERE history.type = 'candidate_proposed'""",
     "episodes": f"""
         SELECT seq, key, {_fields("body", "candidate_id task_id repeat")},
-            CASE WHEN json_extract(body, '$.repeat') < 0 THEN 'hard'
-                WHEN json_extract(body, '$.repeat') >= {FIRST_CONTROL_REPEAT} THEN 'control'
-                WHEN json_extract(body, '$.repeat') >= {FIRST_PROBE_REPEAT} THEN 'probe'
-                WHEN json_extract(body, '$.task_id') IN (
-                    SELECT task_id FROM splits WHERE split = 'test') THEN 'test'
-                ELSE 'validation' END AS part,
-            {_fields("body", "outcome score")}, json_array_length(body, '$.calls') AS calls,
+            {EPISODE_PURPOSE} AS part,
+            {_fields("body", "outcome failure score parts label")},
+            json_array_length(body, '$.calls') AS calls,
             {_fields("body", "tokens cost_usd abilities")},
             {_text("body", "result")} AS result, {_text("body", "feedback")} AS feedback
         FROM events WHERE type = 'episode_finished'""",
+    "episode_parts": """
+        SELECT events.key AS episode_key, part.key AS name, part.value AS score
+        FROM events, json_each(body, '$.parts') AS part WHERE events.type = 'episode_finished'""",
     "episode_calls": """
         SELECT events.key AS episode_key, call.key AS position, call.value AS call_key
         FROM events, json_each(body, '$.calls') AS call WHERE events.type = 'episode_finished'""",
@@ -105,6 +110,7 @@ VIEWS = {
     "calls": f"""
         SELECT reply.seq, reply.key, {_fields("request.body", "role phase model candidate_id")},
             {_fields("reply.body", "problem usage.input_tokens usage.output_tokens cost_usd")},
+            {_fields("reply.body", "model:served_model")},
             reply.time_ms - request.time_ms AS latency_ms,
             request.seq IS NULL OR reply.seq < (
                 SELECT coalesce(max(seq), 0) FROM history WHERE type = 'run_forked') AS inherited,

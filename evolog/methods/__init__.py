@@ -16,18 +16,11 @@ _BUILT_IN = {
 }
 
 
-EVALUATE = "evaluate"
-
-
 def method_names() -> list[str]:
     return list({**_BUILT_IN, **plugins("methods")})
 
 
 def find_method(name: str) -> type["Method"]:
-    if name == EVALUATE:
-        from evolog.engine.method import NoSearch
-
-        return NoSearch
     target = _BUILT_IN.get(name) or plugins("methods").get(name)
     if target is None:
         raise BadInput(f"There is no method {name!r}. Choose one of {', '.join(method_names())}.")

@@ -1,6 +1,6 @@
 """How long a search should go without a gain before it gives up."""
 
-from evolog.engine.outlook import STEP
+from evolog.engine.fit import STEP
 from evolog.projections.archive import Archive, Entry
 
 _FOR_DOUBT = 4

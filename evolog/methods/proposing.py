@@ -7,7 +7,8 @@ from importlib.resources import files
 from string import Template
 from typing import Any, TypeVar
 
-from evolog.engine.method import Desk, RunInfo, Trace
+from evolog.engine.desk import Desk, Trace
+from evolog.engine.method import RunInfo
 from evolog.events.candidates import Candidate
 from evolog.events.decisions import Rejection
 from evolog.models.chat import Request, conversation
@@ -37,6 +38,10 @@ class Invalid(Exception):
 
 class Duplicate(Invalid):
     reason = "duplicate"
+
+
+class NoReply(Invalid):
+    reason = "unusable"
 
 
 def render(package: str, name: str, /, **values: object) -> str:
@@ -69,10 +74,10 @@ async def consult(
             )
             return await read(reply)
         except Unusable as unusable:
-            if unusable.problem == "too_long" and room > _LEAST_ROOM:
+            if unusable.problem in ("too_long", "unanswered") and room > _LEAST_ROOM:
                 room //= 3
                 continue
-            error = Invalid(str(unusable))
+            error: Invalid = NoReply(str(unusable))
         except Invalid as invalid:
             error = invalid
         tries -= 1

@@ -1,17 +1,26 @@
 """A request, its reply, and the ways an attempt can fail."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from evolog.events.effects import Problem, Usage
+from evolog.events.models import ModelSettings
+from evolog.events.tasks import Task
 
-SHORTEST_REAL_KEY = 16
-"""A shorter key may be a placeholder such as "ollama", which other texts can well contain."""
-
+_OPTIONS = ("temperature", "max_tokens", "choices", "schema", "confidence")
 Message = dict[str, Any]
 FaultKind = Literal[
-    "outage", "unreachable", "rate_limit", "account", "refused", "bad_request", "crowded", "dialect"
+    "outage",
+    "unreachable",
+    "rate_limit",
+    "account",
+    "refused",
+    "bad_request",
+    "crowded",
+    "too_large",
+    "unusable",
+    "dialect",
 ]
 
 
@@ -26,13 +35,27 @@ class Request:
     choices: tuple[str, ...] | None = None
     schema: dict[str, Any] | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
-    """Fields that an outside agent sent, passed on as they are. Its requests always have one."""
+    """Further fields, passed on as they are."""
+    confidence: bool | None = None
+    """Ask for log-probabilities, where the endpoint has them."""
+    model: str | None = None
+    """Which of its role's models answers, if not the first."""
+
+    @classmethod
+    def recorded(cls, messages: list[Message], options: Mapping[str, Any], model: str) -> "Request":
+        own = {name: options.get(name) for name in _OPTIONS}
+        return cls(
+            messages, **own, extra={k: v for k, v in options.items() if k not in own}, model=model
+        )
+
+    @property
+    def is_relayed(self) -> bool:
+        """Whether the user's agent sent it. The gateway sets `stream` in each of those."""
+        return "stream" in self.extra
 
     def options(self) -> dict[str, Any]:
         """Everything but the messages, without what is unset."""
-        own = {
-            name: getattr(self, name) for name in ("temperature", "max_tokens", "choices", "schema")
-        }
+        own = {name: getattr(self, name) for name in _OPTIONS}
         return {**self.extra, **{name: value for name, value in own.items() if value is not None}}
 
 
@@ -47,6 +70,10 @@ class Reply:
     problem: Problem | None = None
     usage: Usage | None = None
     cost_usd: float | None = None
+    model: str | None = None
+    """The model that the reply names."""
+    confidence: float | None = None
+    """How likely the model found the last line of its reply."""
 
     @property
     def has_words(self) -> bool:
@@ -55,7 +82,7 @@ class Reply:
 
 
 class Fault(Exception):
-    """An attempt brought no reply, through no fault of the request's content."""
+    """An attempt brought no usable reply. Only evidence can show that the request is to blame."""
 
     def __init__(
         self,
@@ -63,11 +90,16 @@ class Fault(Exception):
         message: str,
         *,
         maybe_billed: bool = False,
+        ran_on: bool = False,
+        reply: Reply | None = None,
         retry_after_s: float | None = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
-        self.maybe_billed = maybe_billed
+        self.maybe_billed = maybe_billed or ran_on
+        self.ran_on = ran_on
+        self.reply = reply
+        """For an `unusable` fault, what came."""
         self.retry_after_s = retry_after_s
         self.quirk: str | None = None
         """For a `dialect` fault, what to do differently."""
@@ -78,7 +110,7 @@ class Model(Protocol):
     quirks: set[str]
     """What the model has refused so far. Adding to it changes how requests are worded."""
 
-    async def send(self, request: Request) -> Reply:
+    async def send(self, request: Request, settings: ModelSettings) -> Reply:
         """Make one attempt. Raise `Fault` if it brings no reply."""
 
     async def ping(self) -> None:
@@ -93,8 +125,26 @@ def conversation(prompt: str, system: str | None = None, *turns: Message) -> lis
     return [*opening, *turns, {"role": "user", "content": prompt}]
 
 
-def attach_images(messages: list[Message], urls: tuple[str, ...]) -> None:
-    """Add images to the last message."""
-    text = {"type": "text", "text": messages[-1]["content"]}
+def task_messages(
+    task: Task, prompt: str, system: str | None = None, history: Sequence[Message] = ()
+) -> list[Message]:
+    """A call about a task: its system text, the caller's history, its turns, and the prompt.
+
+    Search, test and deployment all word a task here, so a model meets it in one form.
+    """
+    turns = task.turns or ()
+    systems = [*(turn.content for turn in turns if turn.role == "system"), system]
+    earlier = [
+        with_images({"role": turn.role, "content": turn.content}, turn.images)
+        for turn in turns
+        if turn.role != "system"
+    ]
+    *opening, last = conversation(prompt, "\n\n".join(filter(None, systems)), *history, *earlier)
+    return [*opening, with_images(last, task.images)]
+
+
+def with_images(message: Message, urls: Sequence[str] | None) -> Message:
+    if not urls:
+        return message
     images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-    messages[-1] = {**messages[-1], "content": [text, *images]}
+    return {**message, "content": [{"type": "text", "text": message["content"]}, *images]}

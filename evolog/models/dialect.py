@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from evolog.events.settings import ModelSettings
+from evolog.events.models import ModelSettings
 from evolog.models.chat import Reply, Request
 
 _JSON_MODE = r"response_format|json_schema|json_object|structured.output"
@@ -19,17 +19,23 @@ _DISPENSABLE = "reasoning_effort|verbosity|top_p|seed|store|(?:frequency|presenc
 def request_body(request: Request, model: ModelSettings, quirks: set[str]) -> dict[str, Any]:
     body: dict[str, Any] = {
         **{name: value for name, value in request.extra.items() if f"no_{name}" not in quirks},
-        **model.options,
+        **{k: v for k, v in model.options.items() if k != "stop" or "no_stop" not in quirks},
         "model": model.name,
         "messages": request.messages,
         cap_field(quirks): token_cap(request, model),
     }
     if request.temperature is not None and "no_temperature" not in quirks:
         body["temperature"] = request.temperature
+    if request.confidence and "no_logprobs" not in quirks:
+        body["logprobs"] = True
     if request.schema and (mode := json_mode(quirks)):
         body["response_format"] = {"type": mode}
         if mode == "json_schema":
-            schema = {"name": "reply", "strict": True, "schema": request.schema}
+            schema = {
+                "name": "reply",
+                "strict": _is_strict(request.schema),
+                "schema": request.schema,
+            }
             body["response_format"][mode] = schema
     return body
 
@@ -48,7 +54,7 @@ def token_cap(request: Request, model: ModelSettings) -> int:
 
 def as_asked(reply: Reply, request: Request, model: ModelSettings) -> Reply:
     """An outside agent that sets a cap of its own gets the text that reaches it, as it expects."""
-    own_cap = request.extra and request.max_tokens == token_cap(request, model)
+    own_cap = request.is_relayed and request.max_tokens == token_cap(request, model)
     if own_cap and reply.problem == "cut_off" and reply.text.strip() and not reply.tool_calls:
         return replace(reply, problem=None)
     return reply
@@ -67,7 +73,23 @@ def quirk_behind(
         return "no_temperature" if unsupported else None
     if request.schema and "response_format" in body and re.search(_JSON_MODE, refusal, re.I):
         return f"no_{body['response_format']['type']}"
+    if request.confidence and "logprobs" in body and "logprobs" in refusal:
+        return "no_logprobs"
+    if "stop" in body and re.search(r"\bstop\b", refusal) and "support" in refusal:
+        return "no_stop"
     for name in re.findall(rf"\b(?:{_DISPENSABLE})\b", refusal):
         if name in body and name in request.extra and name not in model.options:
             return f"no_{name}"
     return None
+
+
+def _is_strict(schema: Any) -> bool:
+    """Strict mode takes only objects that require all their fields and allow no others."""
+    if not isinstance(schema, dict):
+        return not isinstance(schema, list) or all(map(_is_strict, schema))
+    fields = schema.get("properties")
+    if schema.get("type") == "object" and isinstance(fields, dict):
+        closed = schema.get("additionalProperties") is False
+        if not (closed and set(schema.get("required", ())) == set(fields)):
+            return False
+    return all(map(_is_strict, schema.values()))

@@ -12,8 +12,9 @@ import httpx2
 import openai
 import orjson
 
-from evolog.events.settings import ModelSettings
-from evolog.models.chat import SHORTEST_REAL_KEY, Fault, Reply, Request
+from evolog.events.models import ModelSettings
+from evolog.keys import SHORTEST_REAL_KEY
+from evolog.models.chat import Fault, Reply, Request
 from evolog.models.dialect import as_asked, quirk_behind, request_body
 from evolog.models.replies import read_completion, read_error
 
@@ -31,13 +32,10 @@ _ssl_context = cache(httpx2.create_ssl_context)
 
 
 class Endpoint:
-    def __init__(
-        self, model: ModelSettings, url: str, key: str | None, timeout_s: float, *, main: bool
-    ) -> None:
+    def __init__(self, url: str, key: str | None, timeout_s: float, *, main: bool) -> None:
         """Only the `main` endpoint gets OPENAI_CUSTOM_HEADERS, which may hold a key."""
         self.address = url
         self.quirks: set[str] = set()
-        self._model = model
         self._key = key
         self._timeout_s = timeout_s
         parts = urlsplit(url)
@@ -66,12 +64,12 @@ class Endpoint:
             ),
         )
 
-    async def send(self, request: Request) -> Reply:
-        body = request_body(request, self._model, self.quirks)
+    async def send(self, request: Request, settings: ModelSettings) -> Reply:
+        body = request_body(request, settings, self.quirks)
         try:
-            return as_asked(await self._post(orjson.dumps(body), request), request, self._model)
+            return as_asked(await self._post(orjson.dumps(body), request), request, settings)
         except Fault as fault:
-            quirk = quirk_behind(str(fault), request, self._model, body)
+            quirk = quirk_behind(str(fault), request, settings, body)
             if fault.kind == "bad_request" and quirk:
                 fault.kind, fault.quirk = "dialect", quirk
             raise
@@ -102,7 +100,7 @@ class Endpoint:
                 return 200, await sent, {}
         except TimeoutError:
             message = f"no reply within {self._timeout_s:g} s (--timeout)"
-            raise Fault("outage", message, maybe_billed=True) from None
+            raise Fault("outage", message, ran_on=True) from None
         except openai.APIStatusError as error:
             return error.status_code, error.response.content, error.response.headers
         except (openai.APIConnectionError, aiohttp.ClientError) as error:
@@ -116,7 +114,7 @@ class Endpoint:
         said = self._without_key(str(error).encode(errors="replace")).decode()
         if isinstance(error, _BEFORE_SENDING):
             return Fault("unreachable", f"cannot connect ({said})")
-        return Fault("outage", f"connection lost ({said})", maybe_billed=True)
+        return Fault("outage", f"connection lost ({said})", ran_on=True)
 
     def _without_key(self, body: bytes) -> bytes:
         key = (self._key or "").encode()

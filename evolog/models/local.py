@@ -12,15 +12,15 @@ from typing import Any
 from evolog.canonical import digest
 from evolog.errors import BadInput
 from evolog.events.effects import Problem, Usage
-from evolog.events.settings import ModelSettings
+from evolog.events.models import LOCAL_PREFIX, ModelSettings
 from evolog.models.chat import Fault, Reply, Request
 from evolog.models.dialect import as_asked, token_cap
 from evolog.models.replies import read_error, split_reasoning
 
-LOCAL_PREFIX = "local:"
 _MODEL_FILES = ["*.json", "*.safetensors", "*.jinja"]
 _BATCH = 8
 _REPLIES_KEPT = 256
+_Asked = tuple[Request, ModelSettings]
 
 
 def require_local_extra() -> None:
@@ -33,6 +33,8 @@ def require_local_extra() -> None:
 
 def is_downloaded(model: str) -> bool:
     """Whether a `local:` name is that of a hub model which this machine already holds."""
+    if not model.startswith(LOCAL_PREFIX):
+        return False
     require_local_extra()
     from huggingface_hub import try_to_load_from_cache
 
@@ -48,28 +50,27 @@ def is_downloaded(model: str) -> bool:
 class LocalModel:
     """Decodes greedily unless a request sets a temperature."""
 
-    def __init__(self, model: ModelSettings) -> None:
-        self.address = model.name
+    def __init__(self, name: str) -> None:
+        self.address = name
         self.quirks: set[str] = set()
-        self._model = model
         self._runner: Any = None
         self._replies: dict[str | int, Reply] = {}
-        self._waiting: list[tuple[Request, asyncio.Future[Reply | Fault]]] = []
+        self._waiting: list[tuple[_Asked, asyncio.Future[Reply | Fault]]] = []
         self._worker: asyncio.Task[None] | None = None
         # The runner refuses to be used from two threads at once.
         self._thread = ThreadPoolExecutor(1, "evolog-model")
 
-    async def send(self, request: Request) -> Reply:
+    async def send(self, request: Request, settings: ModelSettings) -> Reply:
         answer: asyncio.Future[Reply | Fault] = asyncio.get_running_loop().create_future()
         if "tools" in request.extra:
             raise Fault("refused", "an embedded model cannot call an agent's tools.")
-        self._waiting.append((request, answer))
+        self._waiting.append(((request, settings), answer))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         result = await answer
         if isinstance(result, Fault):
             raise result
-        return as_asked(result, request, self._model)
+        return as_asked(result, request, settings)
 
     async def ping(self) -> None:
         pass
@@ -89,22 +90,22 @@ class LocalModel:
                 if not answer.done():
                     answer.set_result(result)
 
-    def _generate(self, requests: list[Request]) -> list[Reply | Fault]:
+    def _generate(self, requests: list[_Asked]) -> list[Reply | Fault]:
         # Greedy decoding would only give a vote or a reissue the same reply again, slowly.
         keys = [
             position
-            if request.temperature or "temperature" in self._model.options
-            else digest([request.messages, request.options()])
-            for position, request in enumerate(requests)
+            if request.temperature or "temperature" in settings.options
+            else digest([request.messages, request.options(), settings])
+            for position, (request, settings) in enumerate(requests)
         ]
         asked = dict(zip(keys, requests, strict=True))
         try:
-            self._runner = self._runner or _load(self._model.name.removeprefix(LOCAL_PREFIX))
+            self._runner = self._runner or _load(self.address.removeprefix(LOCAL_PREFIX))
             # Streams opened together are decoded together, about twice as fast as in turn.
-            streams = {k: self._open(r) for k, r in asked.items() if k not in self._replies}
+            streams = {k: self._open(*r) for k, r in asked.items() if k not in self._replies}
             results = self._replies | {key: _collect(stream) for key, stream in streams.items()}
         except BaseException as error:  # A panic in Rust is no Exception.
-            fault = Fault("refused", f"{self._model.name} cannot be run: {error}")
+            fault = Fault("refused", f"{self.address} cannot be run: {error}")
             return [fault] * len(requests)
         kept = {
             k: reply
@@ -114,7 +115,7 @@ class LocalModel:
         self._replies = dict(list(kept.items())[-_REPLIES_KEPT:])
         return [results[key] for key in keys]
 
-    def _open(self, request: Request) -> Any:
+    def _open(self, request: Request, settings: ModelSettings) -> Any:
         from mistralrs import ChatCompletionRequest
 
         grammar: dict[str, Any] = {}
@@ -125,12 +126,12 @@ class LocalModel:
             # Left free to add white space, a small model may never stop adding it.
             schema = {**request.schema, "x-guidance": {"whitespace_flexible": False}}
             grammar = {"grammar_type": "json_schema", "grammar": json.dumps(schema)}
-        fields = {"temperature": request.temperature or 0.0, **self._model.options, **grammar}
+        fields = {"temperature": request.temperature or 0.0, **settings.options, **grammar}
         return self._runner.send_chat_completion_request(
             ChatCompletionRequest(
                 model="default",
                 messages=request.messages,
-                max_tokens=token_cap(request, self._model),
+                max_tokens=token_cap(request, settings),
                 stream=True,
                 **fields,
             )

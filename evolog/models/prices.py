@@ -1,18 +1,27 @@
 """What a model's tokens cost. Unknown is None, never zero."""
 
 from datetime import UTC, datetime
+from typing import Any
 from urllib.parse import urlsplit
 
 from evolog.canonical import canonical_json
 from evolog.events.effects import Usage
-from evolog.events.settings import Price
+from evolog.events.models import Price
 from evolog.models.chat import Request
 
 _MESSAGE_OVERHEAD_TOKENS = 64
+_USUAL_CACHE_WRITE = 1.25
+"""Times the price of input, at the providers that report cache writes."""
+_RATES = {
+    "input": "input_mtok",
+    "output": "output_mtok",
+    "cached_input": "cache_read_mtok",
+    "cache_write": "cache_write_mtok",
+}
 
 
 def listed_price(model: str, url: str) -> Price | None:
-    """The price in genai-prices at today's dearest hour, and for prompts of ordinary length."""
+    """The price in genai-prices at today's dearest hour."""
     import genai_prices
 
     one_token, today = genai_prices.Usage(input_tokens=1), datetime.now(UTC)
@@ -29,26 +38,46 @@ def listed_price(model: str, url: str) -> Price | None:
 
 
 def cost_usd(usage: Usage, price: Price) -> float:
-    cached = usage.cached_tokens or 0
-    cached_rate = price.input if price.cached_input is None else price.cached_input
-    fresh = usage.input_tokens - cached
-    total = fresh * price.input + cached * cached_rate + usage.output_tokens * price.output
+    rates = _tier(price, usage.input_tokens)
+    read, written = usage.cached_tokens or 0, usage.cache_write_tokens or 0
+    total = (
+        (usage.input_tokens - read - written) * rates.input
+        + read * (rates.input if rates.cached_input is None else rates.cached_input)
+        + written * (rates.cache_write or _USUAL_CACHE_WRITE * rates.input)
+        + usage.output_tokens * rates.output
+    )
     return round(total / 1e6, 12)
 
 
 def worst_case_usd(request: Request, max_tokens: int, price: Price) -> float:
-    """No tokenizer makes more tokens than there are bytes."""
-    size = len(canonical_json([request.messages, request.options()]))
-    usage = Usage(input_tokens=size + _MESSAGE_OVERHEAD_TOKENS, output_tokens=max_tokens)
-    return cost_usd(usage, price)
+    """No tokenizer makes more tokens than there are bytes. All may be written to a cache."""
+    size = len(canonical_json([request.messages, request.options()])) + _MESSAGE_OVERHEAD_TOKENS
+    rates = _tier(price, size)
+    dearest = max(rates.input, rates.cache_write or _USUAL_CACHE_WRITE * rates.input)
+    return round((size * dearest + max_tokens * rates.output) / 1e6, 12)
 
 
-def _price(rates: object) -> Price | None:
-    def first_tier(name: str) -> float | None:
-        rate = getattr(rates, name, None)
-        return None if rate is None else float(getattr(rate, "base", rate))
+def _tier(price: Price, prompt_tokens: int) -> Price:
+    passed = [start for start in price.tiers or () if prompt_tokens > start]
+    return price.tiers[max(passed)] if price.tiers and passed else price
 
-    prompt, reply, cached = map(first_tier, ("input_mtok", "output_mtok", "cache_read_mtok"))
-    if prompt is None or reply is None:
+
+def _price(listed: object) -> Price | None:
+    rates = {
+        own: rate
+        for own, name in _RATES.items()
+        if (rate := getattr(listed, name, None)) is not None
+    }
+
+    def above(tokens: int) -> dict[str, float]:
+        def rate_of(rate: Any) -> float:
+            reached = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= tokens]
+            return float(reached[-1] if reached else getattr(rate, "base", rate))
+
+        return {name: rate_of(rate) for name, rate in rates.items()}
+
+    if not {"input", "output"} <= rates.keys():
         return None
-    return Price(input=prompt, output=reply, cached_input=cached)
+    starts = sorted({tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())})
+    tiers = {start: above(start) for start in starts}
+    return Price.model_validate({**above(0), "tiers": tiers or None})

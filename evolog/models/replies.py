@@ -1,7 +1,7 @@
 """Reading what an OpenAI-compatible endpoint sends back.
 
-Every response is either a reply, which may have a problem, or a fault. The line between them is
-whether the request's content caused it: only then may it ever lower a score.
+Every response is either a reply, which may have a problem, or a fault. Its wording only says what
+seems to be wrong: the engine looks for evidence before it holds that against a request.
 """
 
 import json
@@ -17,7 +17,9 @@ from evolog.models.chat import Fault, Reply
 from evolog.text import clip, well_formed
 
 _EMPTY_ACCOUNT = re.compile(
-    r"insufficient.(quota|balance|credits)|credit.balance|(spend|usage)_limit_exceeded", re.I
+    r"insufficient.(quota|balance|credits)|credit.balance|(spend|usage)_limit_exceeded"
+    r"|reached your specified[^.]{0,20}usage limit",
+    re.I,
 )
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|maximum.context|(prompt|input|sequence)[^.]{0,30}too.long"
@@ -35,6 +37,7 @@ _SETUP = re.compile(
     r"|model.{0,80}not.(exist|found)|not.a.valid.model|location.is.not.supported",
     re.I,
 )
+_CAP_REACHED = re.compile(r"max_tokens or model output limit was reached", re.I)
 _MODEL_DOWN = re.compile(r"model (has )?(crashed|unloaded)|failed to load model", re.I)
 _SERVER_CUT = ("insufficient_system_resource", "aborted", "abort", "error")
 _UNBILLED = Usage(input_tokens=0, output_tokens=0)
@@ -61,7 +64,7 @@ def read_completion(body: bytes, prompt_characters: int) -> Reply:
 
 
 def read_error(status: int, body: str, headers: Mapping[str, str]) -> Reply:
-    """The reply that an error amounts to, if the request's content caused it. Else raise."""
+    """The reply that an error amounts to, if it speaks of the request's content. Else raise."""
     message = f"HTTP {status}: {clip(' '.join(body.split()), 400)}"
     wait_s = _retry_after_s(headers)
     if body.lstrip().startswith("<"):  # A proxy's page, whose words are not about the request.
@@ -69,11 +72,14 @@ def read_error(status: int, body: str, headers: Mapping[str, str]) -> Reply:
     if status == 402 or _EMPTY_ACCOUNT.search(body):
         raise Fault("account", message)
     if status == 429:
-        raise Fault("rate_limit", message, retry_after_s=wait_s)
+        too_large = "request too large" in body.lower()
+        raise Fault("too_large" if too_large else "rate_limit", message, retry_after_s=wait_s)
     if status == 401 or (status < 500 and _SETUP.search(body)):
         raise Fault("refused", message)
     if status >= 500 and _CROWDED.search(body):
         raise Fault("crowded", message)
+    if _CAP_REACHED.search(body):  # The model worked, at a cost that is not reported.
+        return Reply(problem="cut_off")
     if status == 413 or _TOO_LONG.search(body):
         return refusal("too_long", message)
     if status in (400, 403, 422) and _FILTERED.search(body):
@@ -123,7 +129,23 @@ def _reply(data: dict[str, Any], choice: dict[str, Any], prompt_characters: int)
     ):
         problem = "too_long"
     reasoning = _text(message.get("reasoning_content") or message.get("reasoning"))
-    return Reply(text, reasoning or inline_reasoning, tool_calls, problem, usage, cost_usd)
+    model, confidence = _text(data.get("model"))[:200] or None, _confidence(choice.get("logprobs"))
+    reasoning = reasoning or inline_reasoning
+    return Reply(text, reasoning, tool_calls, problem, usage, cost_usd, model, confidence)
+
+
+def _confidence(logprobs: Any) -> float | None:
+    """The joint probability of the tokens on the reply's last line, which holds its answer."""
+    total, has_words = 0.0, False
+    try:
+        for token in reversed(logprobs["content"]):
+            if has_words and "\n" in token["token"]:
+                break
+            total += token["logprob"]
+            has_words = has_words or bool(token["token"].strip())
+        return round(math.exp(total), 6) if has_words and total <= 0 else None
+    except (LookupError, TypeError, AttributeError, OverflowError):
+        return None
 
 
 def _tool_calls(message: dict[str, Any]) -> str:
@@ -154,12 +176,15 @@ def _usage(usage: object) -> tuple[Usage | None, float | None]:
         return None, cost
     cached = _amount(usage.get("prompt_tokens_details"), "cached_tokens")
     cached = cached or _amount(usage, "prompt_cache_hit_tokens")
+    written = _amount(usage.get("prompt_tokens_details"), "cache_write_tokens")
+    written = written or _amount(usage, "cache_creation_input_tokens") or 0
     # Some gateways count reasoning in the total only.
     output = max(completion, (_amount(usage, "total_tokens") or 0) - prompt)
     tokens = Usage(
         input_tokens=int(prompt),
         output_tokens=int(output),
         cached_tokens=int(min(cached, prompt)) if cached else None,
+        cache_write_tokens=int(max(min(written, prompt - (cached or 0)), 0)) or None,
     )
     return tokens, cost
 

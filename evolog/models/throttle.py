@@ -31,7 +31,12 @@ class Throttle:
         turn = asyncio.get_running_loop().create_future()
         (self._waiting.appendleft if first_in_line else self._waiting.append)(turn)
         self._admit()
-        await turn
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if turn.done() and not turn.cancelled() and not turn.exception():
+                self.leave()  # It was let in just as it was cancelled.
+            raise
 
     def leave(self) -> None:
         self._active -= 1
@@ -62,6 +67,15 @@ class Throttle:
         if wait_s and now + wait_s > self._held_until:
             self._held_until = now + wait_s
             asyncio.get_running_loop().call_later(wait_s + 0.005, self._admit)
+
+    def reset(self, error: Exception | None = None) -> None:
+        """Forget the failures so far. With `error`, those who wait give up with it."""
+        while error and self._waiting:
+            if not (turn := self._waiting.popleft()).done():
+                turn.set_exception(error)
+        self._safe_limit = self._limit = self._ceiling
+        self._held_until, self._streak, self._cuts, self._failing_since = 0.0, 0, 0, None
+        self._admit()
 
     def _admit(self) -> None:
         if time.monotonic() < self._held_until:

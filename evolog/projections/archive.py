@@ -5,6 +5,7 @@ why a fork can go on from any event.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
@@ -13,8 +14,8 @@ from evolog.events import Event
 from evolog.events import decisions as d
 from evolog.events.candidates import Candidate
 from evolog.events.lifecycle import RunForked
-from evolog.events.settings import Settings
 from evolog.log.reader import Log
+from evolog.options import Settings
 
 ARCHIVE_EVENTS = (d.Decision, d.Command, RunForked)
 
@@ -98,6 +99,8 @@ class Step:
 @dataclass
 class Archive:
     split: d.TasksSplit | None = None
+    first_split: d.TasksSplit | None = None
+    """Before any task was set aside."""
     entries: dict[str, Entry] = field(default_factory=dict)
     proposals: list[d.CandidateProposed | d.ProposalRejected] = field(default_factory=list)
     generation: int = 0
@@ -109,9 +112,12 @@ class Archive:
     finish_requested: bool = False
     stop_reason: str | None = None
     winner_id: str | None = None
+    selection: d.WinnerSelected | None = None
     control: d.ControlMeasured | None = None
     tested: d.CandidatesTested | None = None
     test_openings: int = 0
+    set_aside: list[str] = field(default_factory=list)
+    """Tasks that could not be measured, and that have left the split."""
     memories: dict[str, str] | None = None
     regrading: Literal["with_test", "without_test"] | None = None
     finished: bool = False
@@ -140,10 +146,22 @@ class Archive:
 
     @property
     def baseline(self) -> Entry | None:
-        """The best starting candidate, as far as is known."""
+        """What the lift is measured against. Until that is chosen, the best start so far."""
         if self.baseline_id:
             return self.entries[self.baseline_id]
-        return _strongest([entry for entry in self.active if entry.is_start])
+        return _strongest(self.starts)
+
+    @property
+    def starts(self) -> list[Entry]:
+        return [entry for entry in self.active if entry.is_start]
+
+    @property
+    def finalists(self) -> list[Entry]:
+        """Those that meet the test, the winner first."""
+        chosen = self.selection
+        others = (chosen.best_start_id, chosen.strongest_id) if chosen else ()
+        names = dict.fromkeys((self.winner_id, self.baseline_id, *others))
+        return [self.entries[name] for name in names if name]
 
     def proposals_wanted(self, settings: Settings) -> int:
         return settings.candidates if self.extended_to is None else self.extended_to
@@ -165,7 +183,10 @@ class Archive:
     def apply(self, event: Event) -> None:
         match event:
             case d.TasksSplit():
-                self.split = event
+                self.split = self.first_split = event
+                self.test_openings = max(self.test_openings, bool(event.opened_before))
+            case d.TasksSetAside():
+                self._set_aside(event.task_ids)
             case d.CandidateProposed():
                 self.entries[event.candidate_id] = Entry(event)
                 self._count_proposal(event)
@@ -182,7 +203,7 @@ class Archive:
             case d.SearchStopped():
                 self.stop_reason = event.reason
             case d.WinnerSelected():
-                self.winner_id = event.candidate_id
+                self.winner_id, self.selection = event.candidate_id, event
                 # Counted now, since a test that is interrupted has been seen all the same.
                 self.test_openings += bool(self.split and self.split.test)
             case d.ControlMeasured():
@@ -227,6 +248,23 @@ class Archive:
         progress = (self.generation, len(self.proposals), self.episodes)
         self.steps.append(Step(*progress, event.leader_id, best, event.oracle))
 
+    def _set_aside(self, task_ids: tuple[str, ...]) -> None:
+        """A standing counts the first episodes in the race's order, which now has fewer."""
+        assert self.split
+        gone, order = set(task_ids), self.split.validation
+        for entry in self.entries.values():
+            if entry.standing:
+                kept = sum(order[n % len(order)] not in gone for n in range(entry.episodes))
+                self.episodes -= entry.episodes - kept
+                entry.standing = entry.standing.model_copy(update={"episodes": kept})
+            entry.probes = [probe for probe in entry.probes if probe.task_id not in gone]
+        left = {
+            name: tuple(task for task in getattr(self.split, name) if task not in gone)
+            for name in ("validation", "test")
+        }
+        self.split = self.split.model_copy(update=left)
+        self.set_aside += task_ids
+
     def _withdraw(self, event: d.CandidateWithdrawn) -> None:
         withdrawn = {event.candidate_id}
         for entry in self.entries.values():  # A parent always comes before its children.
@@ -236,7 +274,7 @@ class Archive:
         if self.leader_id in withdrawn:
             runner_up = _strongest(self.active)
             self.leader_id = runner_up.id if runner_up else None
-        if withdrawn & {self.baseline_id, self.winner_id}:
+        if withdrawn & {entry.id for entry in self.finalists}:
             self._reopen_selection()
         if self.baseline_id in withdrawn:
             self.baseline_id = None
@@ -254,7 +292,7 @@ class Archive:
         self._reopen_selection()
 
     def _reopen_selection(self) -> None:
-        self.winner_id = self.control = self.tested = None
+        self.winner_id = self.selection = self.control = self.tested = None
         self.finished = False
 
 
@@ -262,3 +300,14 @@ def _strongest(entries: list[Entry]) -> Entry | None:
     return max(
         (entry for entry in entries if entry.standing), key=lambda e: e.estimate, default=None
     )
+
+
+def comparable_costs(standings: Iterable[d.Standing]) -> dict[str, float]:
+    """The costs of a task, in the best unit that is known for all: dollars, tokens or calls."""
+    standings = list(standings)
+    for unit in ("cost_per_task_usd", "tokens_per_task", "calls_per_task"):
+        costs = {standing.candidate_id: getattr(standing, unit) for standing in standings}
+        # A free model costs the same whatever it is asked, so its tokens say more.
+        if None not in costs.values() and any(costs.values()):
+            break
+    return costs

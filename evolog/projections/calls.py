@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from evolog.events.base import Frozen
 from evolog.events.effects import CallAnswered, CallStarted, Phase, Problem, Usage
-from evolog.events.settings import Role
+from evolog.events.models import Role
 from evolog.log.reader import Log
 
 # A request has no index of its own, since it lies just before its reply.
@@ -17,6 +17,11 @@ _REQUEST = """
     WHERE seq < (SELECT seq FROM events WHERE key = ?1)
         AND type = 'call_started' AND json_extract(body, '$.key') = ?1
     ORDER BY seq DESC LIMIT 1"""
+_NEWEST_REQUESTS = """
+    SELECT json_extract(body, '$.key') FROM events
+    WHERE type = 'call_started' AND json_extract(body, '$.phase') != 'preflight'
+        AND json_extract(body, '$.role') = ? AND json_extract(body, '$.model') = ?
+    ORDER BY seq DESC"""
 _ALL = """
     SELECT type, body FROM events WHERE type IN ('call_started', 'call_answered') AND seq <= ?
     ORDER BY json_extract(body, '$.key'), seq"""
@@ -78,6 +83,14 @@ def calls_of(log: Log, keys: Iterable[str]) -> tuple[Call, ...]:
             (request,) = (None,) if answered.reused else next(log.rows(_REQUEST, key), (None,))
             calls.append(Call.of(log, answered, request))
     return tuple(calls)
+
+
+def working_call(log: Log, role: Role, model: str) -> Call | None:
+    """The newest real call of a role's model that got a usable reply."""
+    for (key,) in log.rows(_NEWEST_REQUESTS, role, model):
+        if (answered := log.find(CallAnswered, key)) and not answered.problem:
+            return calls_of(log, [key])[0]
+    return None
 
 
 def every_call(log: Log) -> Iterator[Call]:

@@ -1,21 +1,25 @@
-"""A candidate's episodes, and the transcript of any one of them.
+"""The table of episodes, and the transcript of any one of them.
 
-Only the race's episodes count in a score. Probes, the control and the `--hard` pass never do.
+The race, the queries and the page all read episodes here, and the `episodes` view shows the same
+rows. Only the race's count in a score.
+ Probes, the control and the `--hard` pass never do.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from typing import Literal, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Self, TypeVar, cast
 
 import orjson
 from pydantic import JsonValue
 
-from evolog.events.base import Frozen
+from evolog.events.base import Frozen, added
 from evolog.events.effects import (
-    FIRST_CONTROL_REPEAT,
-    FIRST_PROBE_REPEAT,
+    INHERITED,
+    EffectRecorded,
     EpisodeFinished,
+    Failure,
     Outcome,
+    Purpose,
     episodes_prefix,
 )
 from evolog.log.reader import Log
@@ -23,46 +27,52 @@ from evolog.projections.archive import Archive, Entry
 from evolog.projections.calls import Call, calls_of
 from evolog.projections.setup import Setup
 
-Part = Literal["validation", "test", "probe", "control", "hard"]
+T = TypeVar("T")
 Extract = Callable[[str], str | None]
 """A grader's way of reading the answer out of a result."""
 
 
 class Episodes:
-    """Reads the episodes of a run's candidates, by repeat and then in the order of the split."""
-
     def __init__(self, log: Log, archive: Archive) -> None:
         self._log = log
-        validation, test = (getattr(archive.split, name, ()) for name in ("validation", "test"))
-        self._positions = {task_id: n for n, task_id in enumerate((*validation, *test))}
-        self._validation = len(validation)
+        self._archive = archive
+
+    def by_draw(self, candidate_id: str) -> dict[tuple[str, int], EpisodeFinished]:
+        """A candidate's episodes, by task and repeat."""
+        recorded = self._log.scan(EpisodeFinished, episodes_prefix(candidate_id))
+        return {(episode.task_id, episode.repeat): episode for episode in recorded}
 
     def all(self, entry: Entry) -> list[EpisodeFinished]:
-        episodes = self._log.scan(EpisodeFinished, episodes_prefix(entry.id))
-        return sorted(episodes, key=lambda e: (e.repeat, self._position(e)))
+        """By repeat, and then in the order of the split."""
+        split = self._archive.split
+        order = {
+            task: n for n, task in enumerate((*split.validation, *split.test) if split else ())
+        }
+        episodes = self.by_draw(entry.id).values()
+        return sorted(episodes, key=lambda e: (e.repeat, order.get(e.task_id, len(order))))
 
-    def within(self, entry: Entry, *parts: Part) -> list[EpisodeFinished]:
-        return [episode for episode in self.all(entry) if self.part(episode) in parts]
+    def within(self, entry: Entry, *purposes: Purpose) -> list[EpisodeFinished]:
+        """Without those on tasks that were set aside."""
+        gone = set(self._archive.set_aside)
+        return [e for e in self.all(entry) if e.purpose in purposes and e.task_id not in gone]
 
     def raced(self, entry: Entry) -> list[EpisodeFinished]:
         """Exactly those behind its standing, without any of a step that is under way."""
-        return [
-            episode
-            for episode in self.within(entry, "validation")
-            if episode.repeat * self._validation + self._position(episode) < entry.episodes
-        ]
+        episodes, tasks = self.by_draw(entry.id), getattr(self._archive.split, "validation", ())
+        return [episodes[draw] for draw in race_order(tasks, entry.episodes) if draw in episodes]
 
-    def part(self, episode: EpisodeFinished) -> Part:
-        if episode.repeat < 0:
-            return "hard"
-        if episode.repeat >= FIRST_CONTROL_REPEAT:
-            return "control"
-        if episode.repeat >= FIRST_PROBE_REPEAT:
-            return "probe"
-        return "validation" if self._position(episode) < self._validation else "test"
 
-    def _position(self, episode: EpisodeFinished) -> int:
-        return self._positions.get(episode.task_id, len(self._positions))
+def race_order(tasks: Sequence[T], episodes: int) -> list[tuple[T, int]]:
+    """The task and repeat of the race's first episodes: each task once, and then each again."""
+    return [(tasks[n % len(tasks)], n // len(tasks)) for n in range(episodes)]
+
+
+def inherited_episodes(log: Log) -> Iterator[EpisodeFinished]:
+    """The parent's episodes, as they were first graded."""
+    # Read whole, since an open query would keep the reader from seeing what is written meanwhile.
+    for ref in [effect.result for effect in log.scan(EffectRecorded, INHERITED)]:
+        # Its version is not kept, and the upgrade leaves a newer one as it is.
+        yield cast(EpisodeFinished, log.decode(EpisodeFinished.type_name, 1, log.text(ref)))
 
 
 def crash_floor(scores: Iterable[float]) -> float:
@@ -96,9 +106,11 @@ class Transcript(Frozen):
     candidate_id: str
     task_id: str
     repeat: int
-    part: Part
+    part: Purpose
     outcome: Outcome
+    failure: Failure | None = added()
     score: float
+    parts: dict[str, float] | None = added()
     prompt: str
     result: str | None
     """All that the program returned, which is usually the model's last reply."""
@@ -118,7 +130,6 @@ class Transcript(Frozen):
         cls,
         setup: Setup,
         episode: EpisodeFinished,
-        part: Part,
         extract: Extract,
         *,
         calls: bool = False,
@@ -129,10 +140,12 @@ class Transcript(Frozen):
             candidate_id=episode.candidate_id,
             task_id=task.id,
             repeat=episode.repeat,
-            part=part,
+            part=episode.purpose,
+            failure=episode.failure,
+            parts=episode.parts,
             outcome=episode.outcome,
             score=episode.score,
-            prompt=task.prompt,
+            prompt=task.text,
             result=result,
             extracted=None if result is None else extract(result),
             reference=task.answer,

@@ -22,8 +22,10 @@ class TaskBest(Frozen):
 def task_bests(archive: Archive, raced: Callable[[Entry], Iterable[Raced]]) -> dict[str, TaskBest]:
     """Among the probes and the `raced` grades of each candidate. The earliest wins a tie."""
     bests: dict[str, TaskBest] = {}
+    validation = set(getattr(archive.split, "validation", ()))
     for entry in archive.active:
-        probed = ((p.task_id, p.repeat, p.score) for p in entry.probes if p.scored)
+        probes = (probe for probe in entry.probes if probe.scored and probe.task_id in validation)
+        probed = ((probe.task_id, probe.repeat, probe.score) for probe in probes)
         for task_id, repeat, score in (*probed, *raced(entry)):
             if task_id not in bests or score > bests[task_id].score:
                 bests[task_id] = TaskBest(score=score, candidate_id=entry.id, repeat=repeat)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Self
 
 from evolog.events.base import Frozen
 from evolog.projections.archive import Archive, Entry
+from evolog.projections.fate import Fate, fate
 from evolog.projections.index import RejectedRow, Row, gain, rejected_rows
 from evolog.projections.parts import changed_parts
-from evolog.queries.fate import Fate, fate
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -6,8 +6,8 @@ from evolog.events.candidates import Candidate
 from evolog.events.decisions import CandidateWithdrawn, Verdict
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.episodes import Episodes, abilities_used
+from evolog.projections.fate import Fate
 from evolog.queries.copying import Copied
-from evolog.queries.fate import Fate
 from evolog.queries.listing import Checked
 
 

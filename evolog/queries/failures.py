@@ -64,7 +64,7 @@ class Failures(Frozen):
             below=below if math.isfinite(below) else None,
             count=len(wrong),
             failures=[
-                Transcript.of(setup, episode, episodes.part(episode), extract, calls=calls)
+                Transcript.of(setup, episode, extract, calls=calls)
                 for episode in (wrong if task is None else had)[:limit]
             ],
         )

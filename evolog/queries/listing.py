@@ -5,15 +5,14 @@ from collections.abc import Callable, Collection
 from typing import Literal, Self, get_args
 
 from evolog.errors import BadInput
-from evolog.projections.archive import Archive, Entry
+from evolog.projections.archive import Archive, Entry, comparable_costs
+from evolog.projections.fate import Fate, fate
 from evolog.projections.index import Row
 from evolog.projections.setup import Setup
 from evolog.queries.copying import Copied, find_copies
-from evolog.queries.fate import Fate, fate
 from evolog.text import normalise
 
 Order = Literal["age", "score", "cost", "calls", "name"]
-_COSTS = ("cost_per_task_usd", "tokens_per_task", "calls_per_task")
 
 
 class Checked(Row):
@@ -44,7 +43,11 @@ def list_archive(
 ) -> list[Listed]:
     """One of `states` may be a candidate's state or its fate."""
     entries = list(archive.entries.values())
-    cost = _cost_of(entries)
+    costs = comparable_costs(entry.standing for entry in entries if entry.standing)
+
+    def cost(entry: Entry) -> float:
+        return costs.get(entry.id, math.inf)
+
     orders: dict[str, Callable[[Entry], float | str]] = {
         "age": lambda entry: 0,
         "score": lambda entry: -entry.estimate,
@@ -67,15 +70,6 @@ def list_archive(
         Listed.checked(entry, copied, fate=fate(archive, entry))
         for entry, copied in zip(entries, copies, strict=True)
     ]
-
-
-def _cost_of(entries: list[Entry]) -> Callable[[Entry], float]:
-    """Cost per task in the best unit that is known for all: dollars, tokens or calls."""
-    standings = [entry.standing for entry in entries if entry.standing]
-    known = (unit for unit in _COSTS if all(getattr(s, unit) is not None for s in standings))
-    # A free model costs the same whatever it is asked, so its tokens say more.
-    unit = next((u for u in known if any(getattr(s, u) for s in standings)), _COSTS[-1])
-    return lambda entry: getattr(entry.standing, unit, math.inf)
 
 
 def _front(entries: list[Entry], cost: Callable[[Entry], float]) -> list[Entry]:

@@ -6,8 +6,8 @@ from evolog.events import decisions as d
 from evolog.events.base import Frozen
 from evolog.events.candidates import Design, EpisodeRules
 from evolog.events.lifecycle import RunForked
-from evolog.events.settings import Settings
 from evolog.events.tasks import Suite
+from evolog.options import Settings
 from evolog.projections.archive import Archive
 from evolog.projections.setup import Setup
 

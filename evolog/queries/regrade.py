@@ -1,22 +1,15 @@
 """What a regraded run's new grader changed."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Self
 
 from evolog.events.base import Frozen
-from evolog.events.effects import INHERITED, EffectRecorded, EpisodeFinished
+from evolog.events.effects import EpisodeFinished
 from evolog.log.reader import Log
 from evolog.projections.archive import Archive
+from evolog.projections.episodes import inherited_episodes
 from evolog.projections.index import Row
 from evolog.projections.setup import Setup
-
-
-def inherited_episodes(log: Log) -> Iterator[EpisodeFinished]:
-    """The parent's episodes, as they were first graded."""
-    # Read whole, since an open query would keep the reader from seeing what is written meanwhile.
-    for ref in [effect.result for effect in log.scan(EffectRecorded, INHERITED)]:
-        yield EpisodeFinished.model_validate_json(log.text(ref))
 
 
 class Change(Frozen):

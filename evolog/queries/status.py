@@ -14,8 +14,6 @@ class Status(Summary):
     status: Literal["running", "done", "paused"]  # type: ignore[assignment]
     message: str | None
     """Why it is paused."""
-    needs_fork: bool
-    """It was begun under other search logic, so only a fork of it can go on."""
     events: int
     elapsed_s: float
     """From its first event to its last, pauses included."""
@@ -37,7 +35,6 @@ class Status(Summary):
         return cls(
             **fields,
             message=message,
-            needs_fork=setup.needs_fork,
             events=last,
             elapsed_s=next(log.rows(times, setup.inherited or 1, last))[0] / 1000,
             in_flight=len(spend.in_flight),

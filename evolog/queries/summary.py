@@ -3,8 +3,9 @@
 from collections import Counter
 from typing import Literal, Self
 
-from evolog.events.base import Frozen
+from evolog.events.base import Frozen, added
 from evolog.events.decisions import ControlMeasured, HardFilter, ProposalRejected
+from evolog.options import Metric
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.index import gain, less
 from evolog.projections.setup import Setup
@@ -25,6 +26,10 @@ class Scores(Frozen):
     test_low: float | None
     test_high: float | None
     calls_per_task: float | None
+    serial_calls_per_task: float | None
+    """How many of them it waits for in turn."""
+    tokens_per_task: float | None
+    cost_per_task_usd: float | None
     only_crashed: bool
 
     @classmethod
@@ -41,6 +46,10 @@ class Scores(Frozen):
             test_low=test and test.low,
             test_high=test and test.high,
             calls_per_task=standing and standing.calls_per_task,
+            serial_calls_per_task=standing
+            and (standing.serial_calls_per_task or standing.calls_per_task),
+            tokens_per_task=standing and standing.tokens_per_task,
+            cost_per_task_usd=standing and standing.cost_per_task_usd,
             only_crashed=entry.is_broken,
         )
 
@@ -79,6 +88,7 @@ class Summary(Frozen):
     stop_reason: str
     suite: str
     grader: str
+    metric: Metric
     model: str
     protocol: Literal["standard", "continual"]
     tasks: dict[str, int]
@@ -88,11 +98,17 @@ class Summary(Frozen):
     """On validation and test: all of them, those that failed, and those with unusable replies."""
     best: Scores | None
     baseline: Scores | None
+    best_start: Scores | None = added()
+    """The best starting candidate, if that is not the baseline."""
     best_searched: Scores | None
     lift: LiftSummary
     oracle: Oracle
     control: Control | None
     hard: HardFilter | None
+    set_aside: tuple[str, ...] | None = added()
+    """The tasks that the endpoint never answered, which count for nobody."""
+    served_models: dict[str, list[str]] | None = added()
+    """The models that were answered by more than one during the run."""
     test_openings: int
     score: float | None
     """The best candidate's test score, which is an evaluation's result."""
@@ -121,11 +137,12 @@ def summarise(setup: Setup, archive: Archive) -> Summary:
     count = len(split.test) if split and tested else 0
     unfinished = setup.pause.reason if setup.pause else "interrupted"
     return Summary(
-        method=setup.settings.method,
+        method=setup.settings.method if setup.started.mode == "search" else "evaluate",
         status="done" if archive.finished else "paused",
         stop_reason=(archive.stop_reason or "evaluated") if archive.finished else unfinished,
         suite=setup.suite.name,
         grader=setup.suite.grader.name,
+        metric=setup.settings.metric,
         model=setup.settings.model,
         protocol="standard" if setup.started.memories is None else "continual",
         tasks={name: len(getattr(split, name, ())) for name in ("train", "validation", "test")},
@@ -137,6 +154,12 @@ def summarise(setup: Setup, archive: Archive) -> Summary:
         },
         best=best,
         baseline=scores(archive.baseline),
+        best_start=scores(
+            archive.entries.get((archive.selection and archive.selection.best_start_id) or "")
+        ),
+        set_aside=tuple(archive.set_aside) or None,
+        served_models={m: list(names) for m, names in setup.served.items() if len(names) > 1}
+        or None,
         best_searched=scores(best_searched),
         lift=_lift(archive, best_searched),
         oracle=oracle,

@@ -10,10 +10,10 @@ from evolog.events.candidates import Design
 from evolog.log.reader import Log
 from evolog.projections.archive import Archive
 from evolog.projections.calls import Call, calls_of
+from evolog.projections.fate import Fate, fate, rule, runner_up
 from evolog.projections.setup import Setup
 from evolog.queries.comparison import Comparison, Grouping, predecessor
 from evolog.queries.copying import Copied, find_copies
-from evolog.queries.fate import Fate, fate, rule, runner_up
 
 Proposed = d.CandidateProposed | d.ProposalRejected
 

@@ -58,7 +58,7 @@ class Documents:
         self._write(f"{place}/candidate.json", dossier)
         self._write(f"{place}/candidate.py", source)
         transcripts = (
-            Transcript.of(self._setup, episode, episodes.part(episode), self._grader.extract)
+            Transcript.of(self._setup, episode, self._grader.extract)
             for episode in episodes.all(entry)
         )
         self._write_lines(f"{place}/traces.jsonl", transcripts)

@@ -1,6 +1,5 @@
-"""JSON Schemas, generated from the models: `python -m evolog.report.schemas schemas/`."""
+"""JSON Schemas, generated from the models."""
 
-import sys
 from pathlib import Path
 
 from evolog.canonical import canonical_json
@@ -52,9 +51,3 @@ def write_schemas(folder: Path) -> None:
         stale.unlink()
     for name, content in schemas().items():
         write_file(folder / name, content)
-
-
-if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit("Give the folder to write to: python -m evolog.report.schemas schemas/")
-    write_schemas(Path(sys.argv[1]))

@@ -2,6 +2,7 @@
 
 from evolog.queries.summary import Summary
 from evolog.report.figures import counted, score
+from evolog.text import clip
 
 _VERDICTS = {
     "gain": "The gain on held-out tasks is larger than noise.",
@@ -43,6 +44,15 @@ def caveats(summary: Summary) -> list[str]:
     if summary.lift.exploratory:
         lines.append(
             f"The test has been opened {summary.test_openings} times, so this is exploratory."
+        )
+    if tasks := summary.set_aside:
+        lines.append(
+            f"The endpoint never answered {counted(len(tasks), 'task')}, which no score counts: "
+            f"{clip(', '.join(tasks), 200)}."
+        )
+    for model, names in (summary.served_models or {}).items():
+        lines.append(
+            f"{model} was answered by {' and then by '.join(names)}, whose scores are mixed."
         )
     if hard := summary.hard:
         lines.append(

@@ -21,10 +21,10 @@ class Solver(Frozen):
     """The system text of its answering calls."""
     temperature: float | None = Field(None, ge=0, le=2)
     examples: int = Field(0, ge=0, le=16)
-    """How many solved examples from the train split come before the task."""
+    """How many solved examples come before the task."""
     pick: Literal["nearest", "fixed"] = "nearest"
-    answer: Literal["reasoned", "direct", "label"] = "reasoned"
-    """`direct` asks for the answer alone, and `label` allows only one of the suite's labels."""
+    answer: Literal["reasoned", "direct", "label", "json"] = "reasoned"
+    """`direct` asks for the answer alone. `label` and `json` hold it to the labels or schema."""
 
 
 class Cot(Solver):

@@ -7,7 +7,7 @@ on the same task and repeat share one.
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -16,13 +16,11 @@ from pydantic import JsonValue
 
 from evolog.errors import Catchable, ProgramFailed
 from evolog.events.effects import Phase, Problem
-from evolog.events.settings import Role
+from evolog.events.models import Role
 from evolog.models.chat import Reply, Request
 from evolog.models.formats import read_reply
 from evolog.text import clip
 
-UNUSABLE = "unusable reply"
-_NOT_WORTH_REISSUING = ("too_long", "rejected")
 _EXPLANATIONS: dict[Problem, str] = {
     "blank": "the model's reply was empty",
     "cut_off": "the reply was cut off at the token cap",
@@ -30,6 +28,7 @@ _EXPLANATIONS: dict[Problem, str] = {
     "too_long": "the request or its reply was too long",
     "malformed": "the reply was not in the format asked for",
     "rejected": "the endpoint refused the request's options",
+    "unanswered": "the endpoint never answered this request, though it answered others",
 }
 
 
@@ -43,7 +42,7 @@ class Caller:
 
 
 class Effects(Protocol):
-    """The outside runtime, with each effect happening at most once for its key."""
+    """The outside world, with each effect happening at most once for its key."""
 
     def fingerprint(self, role: Role, request: Request) -> str: ...
 
@@ -51,7 +50,7 @@ class Effects(Protocol):
 
     async def call(self, key: str, request: Request, caller: Caller) -> Reply: ...
 
-    async def insist(
+    async def call_until_usable(
         self, place: str, request: Request, caller: Caller, usable: Callable[[Any], bool] = bool
     ) -> str:
         """The text of a usable reply. Without one the run pauses, and asks anew on resume."""
@@ -60,13 +59,16 @@ class Effects(Protocol):
 
 
 class Unusable(Catchable):
-    """A call brought nothing that can be used, even when it was issued again."""
+    """A call brought nothing that can be used, and no incident is to blame."""
+
+    is_bad_reply = True
 
     is_bad_reply = True
 
     def __init__(self, problem: Problem, detail: str = "") -> None:
-        detail = f": {clip(detail, 300)}" if problem in ("too_long", "rejected") and detail else ""
-        super().__init__(f"{UNUSABLE} ({problem}): {_EXPLANATIONS[problem]}{detail}")
+        is_error = detail and problem in ("too_long", "rejected", "unanswered")
+        detail = f": {clip(detail, 300)}" if is_error else ""
+        super().__init__(f"unusable reply ({problem}): {_EXPLANATIONS[problem]}{detail}")
         self.problem = problem
 
 
@@ -77,6 +79,8 @@ class Draw(NamedTuple):
 
 
 class CallScope:
+    """The calls of one episode, script or proposal."""
+
     def __init__(
         self, effects: Effects, place: str, caller: Caller, budget_usd: float | None = None
     ) -> None:
@@ -87,6 +91,8 @@ class CallScope:
         self._occurrences: Counter[str] = Counter()
         self._draws: list[list[Draw]] = []
         self._charged_usd = 0.0
+        self.unanswered: set[str] = set()
+        """The models that never answered one of these calls. The default one is empty."""
         # Under a budget calls take turns, so that what fits does not depend on timing.
         self._turn = nullcontext() if budget_usd is None else asyncio.Lock()
 
@@ -94,6 +100,11 @@ class CallScope:
     def draws(self) -> list[Draw]:
         """The calls made so far, in the order they were asked for."""
         return [draw for draws in self._draws for draw in draws]
+
+    @property
+    def count(self) -> int:
+        """How many calls were made, without those drawn a second time."""
+        return sum(map(bool, self._draws))
 
     @property
     def remaining_usd(self) -> float | None:
@@ -118,12 +129,14 @@ class CallScope:
 
     async def _make(self, key: str, request: Request, draws: list[Draw]) -> Reply:
         async with self._turn:
-            for issue in (key, f"{key}r"):
+            for issue in (key, f"{key}r"):  # Only a reply in the wrong format is drawn again.
                 reply = await self._draw(issue, request, draws)
-                if not reply.problem and read_reply(request, reply.text) is not None:
-                    return reply
-                if reply.problem in _NOT_WORTH_REISSUING:
+                if reply.problem:
                     break
+                if read_reply(reply.text, request.choices, request.schema) is not None:
+                    return reply
+        if reply.problem == "unanswered":
+            self.unanswered.add(request.model or "")
         raise Unusable(reply.problem or "malformed", reply.text)
 
     async def _draw(self, key: str, request: Request, draws: list[Draw]) -> Reply:
@@ -131,18 +144,10 @@ class CallScope:
         if self.remaining_usd is not None:
             reserved = self._effects.worst_case_usd(self._caller.role, request) or 0.0
             if reserved > self.remaining_usd:
-                raise ProgramFailed("the next call might have exceeded the episode's budget")
+                raise ProgramFailed(
+                    "the next call might have exceeded the episode's budget", "calls"
+                )
         reply = await self._effects.call(key, request, self._caller)
         draws.append(Draw(key, reply.usage.tokens if reply.usage else None, reply.cost_usd))
         self._charged_usd += reserved if reply.cost_usd is None else reply.cost_usd
         return reply
-
-
-def total(amounts: Iterable[float | None]) -> float | None:
-    """The sum, which is unknown if any part of it is."""
-    result = 0.0
-    for amount in amounts:
-        if amount is None:
-            return None
-        result += amount
-    return round(result, 12)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from evolog.canonical import digest
 from evolog.errors import ProgramFailed
-from evolog.events.candidates import Candidate
+from evolog.events.candidates import Candidate, Design
 from evolog.events.decisions import BlastRadius
 from evolog.runtime.programs import parse
 
@@ -14,6 +14,18 @@ FROZEN = frozenset(
     | {"merge_permissions", "safety_constraints", "model", "max_tokens"}
 )
 """What a proposal may name but never change. A candidate has no field for any of these."""
+
+
+def prompt_design(name: str, text: str, rationale: str = "") -> Design:
+    """One call, with this text as the system message and the task as the user's."""
+    program = (
+        'async def solve(task):\n    return await ask(task.prompt, system=prompts["system"])\n'
+    )
+    return Design(
+        name=name,
+        rationale=rationale,
+        candidate=Candidate(program=program, prompts={"system": text}),
+    )
 
 
 def candidate_id(candidate: Candidate) -> str:

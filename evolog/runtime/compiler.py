@@ -17,6 +17,7 @@ _ASK_FOR = {
     "reasoned": r"\n\nThink step by step. {task.answer_format}",
     "direct": r"\n\nGive the answer without explanation. {task.answer_format}",
     "label": "",
+    "json": r"\n\n{task.answer_format}",
 }
 
 
@@ -104,4 +105,6 @@ def _answering_call(block: Solver, material: str, role: str) -> str:
         arguments.append(f"history=examples({block.examples}{near})")
     if block.answer == "label":
         arguments.append("choices=task.labels")
+    elif block.answer == "json":
+        arguments.append("schema=task.schema")
     return f"ask({', '.join(arguments)})"

@@ -78,6 +78,7 @@ class Episode:
             raise Catchable("this run has no agent of the user's to call")
         self._host.note("agent")
         texts = self._candidate.prompts if prompts is None else prompts
+        prompt = self._with_turns(prompt)
 
         async def run() -> str:
             # In turn, so that timing does not decide which run of it gets which draw.
@@ -118,8 +119,14 @@ class Episode:
             "metadata": self._host.task.metadata,
             "answer_format": self._grader.answer_format,
             "labels": list(self._host.runtime.suite.grader.labels),
+            "schema": self._grader.schema,
+            "text": self._with_turns(prompt),
         }
         return MontyNamedTuple("Task", tuple(public), public.values())
+
+    def _with_turns(self, prompt: str) -> str:
+        task = self._host.task
+        return task.model_copy(update={"prompt": prompt}).text if task.turns else prompt
 
     def _with_library(self, reply: str) -> str:
         script = self._grader.extract(reply) if self._library.names else None

@@ -1,38 +1,46 @@
-"""Labelled examples from the train split, for programs to put in their prompts."""
+"""Solved tasks for programs to put in their prompts. No task is shown itself or its relatives."""
 
 import threading
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
-from evolog.events.candidates import Example
-from evolog.text import normalise
+from evolog.events.tasks import Task
+from evolog.runtime.retrieval import Index
+
+Pair = tuple[str, str]
 
 
 class Examples:
-    def __init__(self, examples: Sequence[Example]) -> None:
-        self._pairs = [(example.prompt, example.answer) for example in examples]
-        self._index: Any = None
+    def __init__(self, pairs: Sequence[Pair] = (), tasks: Sequence[Task] = ()) -> None:
+        """`tasks` are those that the pairs come from, where an episode may meet one of them."""
+        self.pairs = pairs
+        self._positions: defaultdict[str, list[int]] = defaultdict(list)
+        for position, task in enumerate(tasks):
+            for mark in task.fingerprints:
+                self._positions[mark].append(position)
+        self._index: Index | None = None
         self._lock = threading.Lock()
 
-    def first(self, count: int) -> list[tuple[str, str]]:
-        return self._pairs[:count]
+    @classmethod
+    def of(cls, tasks: Sequence[Task]) -> "Examples":
+        return cls([(task.text, task.answer) for task in tasks], tasks)
 
-    def nearest(self, count: int, text: str) -> list[tuple[str, str]]:
-        """The examples most like a text, the nearest last, where a model heeds it most."""
-        if not self._pairs:
-            return []
+    def first(self, count: int, task: Task | None = None) -> list[Pair]:
+        hidden = self._hidden(task)
+        return list(islice((p for n, p in enumerate(self.pairs) if n not in hidden), count))
+
+    def nearest(self, count: int, text: str, task: Task) -> list[Pair]:
+        return self._indexed().nearest(count, text, self._hidden(task))
+
+    def likely_answers(self, text: str, task: Task) -> list[tuple[str, float]]:
+        return self._indexed().likely_answers(text, self._hidden(task))
+
+    def _hidden(self, task: Task | None) -> set[int]:
+        marks: Iterable[str] = task.fingerprints if task and self._positions else ()
+        return {position for mark in marks for position in self._positions.get(mark, ())}
+
+    def _indexed(self) -> Index:
         with self._lock:
-            if self._index is None:
-                import bm25s
-
-                self._index = bm25s.BM25()
-                self._index.index([_terms(p) for p, _ in self._pairs], show_progress=False)
-        order = (-self._index.get_scores(_terms(text))).argsort(kind="stable")[:count]
-        return [self._pairs[position] for position in order[::-1]]
-
-
-def _terms(text: str) -> list[str]:
-    """Runs of characters, which cope with typos and with scripts that have no spaces."""
-    padded = f" {normalise(text)} "
-    size = 4 if padded.isascii() else 2
-    return [padded[start : start + size] for start in range(max(len(padded) - size + 1, 1))]
+            self._index = self._index or Index(self.pairs)
+        return self._index

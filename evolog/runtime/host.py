@@ -9,7 +9,7 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, JsonValue, ValidationError, validate_call
 
@@ -17,8 +17,8 @@ from evolog.canonical import digest
 from evolog.errors import Catchable, ProgramFailed, describe
 from evolog.events.effects import Phase
 from evolog.events.tasks import Language, Task
-from evolog.models import formats
-from evolog.models.chat import Message, Request, attach_images, conversation
+from evolog.models.chat import Request, task_messages
+from evolog.models.formats import Question, Turn
 from evolog.runtime import voting
 from evolog.runtime.calls import Caller, CallScope
 from evolog.runtime.runtime import Runtime
@@ -29,8 +29,6 @@ from evolog.text import clip
 
 MAX_REQUEST_CHARACTERS = 4_000_000
 _MAX_TRACE_ENTRIES = 200
-
-Turn = tuple[str, str] | dict[Literal["role", "content"], str]
 
 
 def host_function(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,11 +66,13 @@ class Host:
         self.abilities: Counter[str] = Counter()
         self.trace: list[JsonValue] = []
         self._occurrences: Counter[str] = Counter()
+        self._asked = self._waited_for = 0
 
     def functions(self) -> dict[str, Callable[..., Any]]:
         return {
             "ask": self.ask,
             "examples": self.examples,
+            "likely_answers": self.likely_answers,
             "extract": self.extract,
             "majority": self.majority,
             "run_code": self.run_code,
@@ -98,43 +98,57 @@ class Host:
         system: str | None = None,
         temperature: Annotated[float, Field(ge=0, le=2)] | None = None,
         history: list[Turn] | None = None,
-        choices: Annotated[list[Annotated[str, Field(min_length=1)]], Field(max_length=1000)]
+        choices: Annotated[list[Annotated[str, Field(min_length=1)]], Field(max_length=10_000)]
         | None = None,
         fields: dict[str, str] | list[str] | None = None,
         max_tokens: Annotated[int, Field(ge=1, lt=2**31)] | None = None,
+        model: str | None = None,
+        schema: dict[str, JsonValue] | None = None,
+        confidence: bool = False,
     ) -> Pending:
-        if choices and fields:
-            raise Catchable("ask takes choices or fields, not both")
-        named = dict.fromkeys(fields, "") if isinstance(fields, list) else fields
-        instructions = [
-            system,
-            choices and formats.choices_instruction(tuple(choices)),
-            named and formats.fields_instruction(named),
-        ]
-        turns = [message for turn in history or () for message in _messages(turn)]
+        solvers = [solver.name for solver in self.runtime.models.solvers]
+        if model not in (None, *solvers):
+            raise Catchable(f"there is no model {model!r}; choose one of {', '.join(solvers)}")
+        try:
+            question = Question(prompt, system, history, choices, fields, schema)
+        except ValueError as error:
+            raise Catchable(str(error)) from None
+        if question.characters > MAX_REQUEST_CHARACTERS:
+            raise ProgramFailed(f"a request was over {MAX_REQUEST_CHARACTERS} characters long")
         request = Request(
-            conversation(prompt, "\n".join(text for text in instructions if text) or None, *turns),
+            task_messages(self.task, prompt, question.system, question.history),
             temperature,
             max_tokens,
-            tuple(dict.fromkeys(choices)) if choices else None,
-            formats.fields_schema(named) if named else None,
+            question.choices,
+            question.schema,
+            confidence=confidence or None,
+            model=model,
         )
-        if sum(len(message["content"]) for message in request.messages) > MAX_REQUEST_CHARACTERS:
-            raise ProgramFailed(f"a request was over {MAX_REQUEST_CHARACTERS} characters long")
         self.take_call()
-        if self.task.images:
-            attach_images(request.messages, self.task.images)
-        call = self.calls.prepare(request)
+        call, depth = self.calls.prepare(request), self._waited_for + 1
+        self._asked += 1
 
-        async def answer() -> str | dict[str, str] | None:
-            return formats.read_reply(request, (await call()).text)
+        async def answer() -> object:
+            reply = await call()
+            value = question.read(reply.text)
+            return (value, reply.confidence) if confidence else value
 
-        return Pending(answer)
+        def delivered() -> None:
+            self._waited_for = max(self._waited_for, depth)
+
+        return Pending(answer, delivered)
+
+    @property
+    def serial_calls(self) -> int:
+        """The longest chain of calls that waited on each other. All but `ask` count as in turn."""
+        return self._waited_for + max(len(self.calls.draws) - self._asked, 0)
 
     def take_call(self) -> None:
         if self.calls_left < 1:
             cap = self.runtime.rules.task_calls
-            raise ProgramFailed(f"the program exceeded its cap of {cap} model calls for one task")
+            raise ProgramFailed(
+                f"the program exceeded its cap of {cap} model calls for one task", "calls"
+            )
         self.calls_left -= 1
 
     @host_function
@@ -143,7 +157,14 @@ class Host:
     ) -> list[tuple[str, str]]:
         self.note("examples")
         pool = self.runtime.examples
-        return pool.first(count) if near is None else pool.nearest(count, near)
+        return (
+            pool.first(count, self.task) if near is None else pool.nearest(count, near, self.task)
+        )
+
+    @host_function
+    def likely_answers(self, text: str) -> list[tuple[str, float]]:
+        self.note("examples")
+        return self.runtime.examples.likely_answers(text, self.task)
 
     @host_function
     def extract(self, reply: str) -> str | None:
@@ -189,11 +210,3 @@ def as_text(value: object) -> str:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     except (TypeError, ValueError, RecursionError):
         raise ProgramFailed(f"a {type(value).__name__} is neither text nor plain JSON") from None
-
-
-def _messages(turn: Turn) -> list[Message]:
-    if isinstance(turn, tuple):
-        return [{"role": "user", "content": turn[0]}, {"role": "assistant", "content": turn[1]}]
-    if turn.get("role") not in ("user", "assistant") or "content" not in turn:
-        raise Catchable('an earlier turn has a "content" and the "role" user or assistant')
-    return [{"role": turn["role"], "content": turn["content"]}]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from pydantic import JsonValue
 
 from evolog.events.candidates import EpisodeRules
+from evolog.events.models import Models
 from evolog.events.tasks import Suite
 from evolog.runtime.calls import Effects
 from evolog.runtime.examples import Examples
@@ -35,6 +36,7 @@ class Runtime:
     confinement: Confinement
     suite: Suite
     grader: Grader
+    models: Models
     rules: EpisodeRules
     examples: Examples
     tools: Mapping[str, HostTool] = field(default_factory=dict)

@@ -30,13 +30,13 @@ class Solution:
         self._result = result
         self._allowance, host.calls_left = host.calls_left, 0
         self._draws: list[Draw] = []
-        # A result that cannot call the model has the same outcome whatever it is allowed.
+        # A script that never names `llm` does the same under any limits, so all can share its run.
         limits = [self._allowance, host.calls.remaining_usd] if "llm" in result else None
         self._place = f"{host.place}:{digest([result, limits])}"
         self._calls = CallScope(
             host.runtime.effects, self._place, host.caller, host.calls.remaining_usd
         )
-        self._asked = 0
+        self._asked = self._used = 0
 
     async def grade(self, *, final: bool = False) -> Grade:
         """Only the final result is graded in the episode's own environment."""
@@ -57,7 +57,7 @@ class Solution:
             language="python",
             source=self._result,
             function="solve",
-            arguments=[self._host.task.prompt],
+            arguments=[self._host.task.text],
         )
 
         async def run() -> JsonValue:
@@ -73,7 +73,7 @@ class Solution:
     def settle(self) -> None:
         """Charge the episode for the script's calls, and give back those it did not use."""
         self._host.calls.include(self._draws)
-        self._host.calls_left += self._allowance - sum(not d.key.endswith("r") for d in self._draws)
+        self._host.calls_left += self._allowance - self._used
         if self._draws:
             self._host.abilities["llm"] += len(self._draws)
 
@@ -107,14 +107,20 @@ class Solution:
             temperature=0,
             schema=formats.fields_schema(fields),
         )
-        text = await host.runtime.effects.insist(self._place, request, caller, usable)
-        return cast(dict[str, str], formats.read_reply(request, text))
+        text = await host.runtime.effects.call_until_usable(
+            self._place, request, caller, lambda found: usable(formats.text_fields(found, fields))
+        )
+        return formats.text_fields(
+            formats.read_reply(text, request.choices, request.schema), fields
+        )
 
     async def _once(self, prefix: str, effect: Callable[[], Awaitable[JsonValue]]) -> JsonValue:
         async def with_draws() -> JsonValue:
-            return [await effect(), [list(draw) for draw in self._calls.draws]]
+            value = await effect()
+            return [value, [list(draw) for draw in self._calls.draws], self._calls.count]
 
         record = await self._host.runtime.effects.once(prefix + self._place, with_draws)
-        value, draws = cast(list[Any], record)
+        value, draws, *counted = cast(list[Any], record)
+        self._used = min(counted[0] if counted else len(draws), self._allowance)
         self._draws = [Draw(*draw) for draw in draws]
         return cast(JsonValue, value)

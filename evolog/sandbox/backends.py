@@ -5,7 +5,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 from evolog.errors import BadInput, Paused
-from evolog.events.settings import Conditions
+from evolog.options import Conditions
 from evolog.sandbox.confined import Confinement, Job, needs_containers
 from evolog.sandbox.launcher import require_confinement, unsupported_reason
 from evolog.sandbox.leases import Leases

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from evolog.errors import BadInput, Paused
-from evolog.events.settings import Conditions
+from evolog.options import Conditions
 from evolog.sandbox import cluster_worker
 from evolog.sandbox.cluster_worker import Asking, Ended, Lost, Question, Reply, Step, Work
 from evolog.sandbox.confined import Confinement, Execution, Job, Llm

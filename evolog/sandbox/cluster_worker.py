@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from evolog.errors import EvologError
 from evolog.events.base import Frozen
-from evolog.events.settings import Sandbox
+from evolog.options import Sandbox
 from evolog.sandbox.confined import Confinement, Execution, Job
 from evolog.sandbox.leases import Leases
 

@@ -19,8 +19,8 @@ from pydantic import Field, JsonValue, ValidationError, field_validator
 
 from evolog.errors import Paused, describe
 from evolog.events.base import Frozen
-from evolog.events.settings import Sandbox
 from evolog.events.tasks import Language
+from evolog.options import Sandbox
 from evolog.sandbox.container_launcher import ContainerLauncher
 from evolog.sandbox.jail.wire import HEADER, Kind, frame
 from evolog.sandbox.launcher import Launcher, Stream, unsupported_reason

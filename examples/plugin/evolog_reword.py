@@ -1,10 +1,17 @@
 """A method and a suite from another package: `evolog search doubling --method reword`."""
 
-from evolog.engine.method import Method, Proposal
-from evolog.events.candidates import Candidate, Design
-from evolog.events.tasks import GraderSpec, Suite, Task
-from evolog.methods.proposing import Invalid, consult
-from evolog.tasks.suites import TaskSet
+from evolog.extend import (
+    Candidate,
+    Design,
+    GraderSpec,
+    Invalid,
+    Method,
+    Proposal,
+    Suite,
+    Task,
+    TaskSet,
+    consult,
+)
 
 PROGRAM = 'async def solve(task):\n    return await ask(task.prompt, system=prompts["system"])'
 

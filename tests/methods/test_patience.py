@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from evolog.api.planning import plan_search
+from evolog.api.plan import plan_search
 from tests.support import sums
 
 PROPOSALS = {

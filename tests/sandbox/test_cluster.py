@@ -12,7 +12,7 @@ import time
 import pytest
 
 from evolog.errors import BadInput, Paused
-from evolog.events.settings import Conditions
+from evolog.options import Conditions
 from evolog.sandbox.backends import open_confinement, require_backend
 from tests.sandbox.jobs import bash, python
 from tests.support.runs import MODELS, artifacts, cli, events, read

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from evolog.errors import BadInput, Paused
-from evolog.events.settings import Conditions
+from evolog.options import Conditions
 from evolog.sandbox import container_launcher
 from evolog.sandbox.backends import open_confinement, require_backend
 from evolog.sandbox.jail import landlock

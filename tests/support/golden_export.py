@@ -7,8 +7,8 @@ from pathlib import Path
 import evolog
 
 NAME = "export.sha256"
-# These depend on the version of SQLite, or on the look of the page.
-_UNSTABLE = ("log.db", "tables", "report.html")
+# These depend on the version of SQLite or the look of the page, or gain fields with each release.
+_UNSTABLE = ("log.db", "tables", "report.html", "manifest.json", "summary.json", "best.json")
 
 
 def export_hashes(run):
@@ -20,6 +20,11 @@ def export_hashes(run):
             for name, path in sorted(files.items())
             if name.parts[0] not in _UNSTABLE
         )
+
+
+def recorded_hashes(run):
+    lines = (Path(run) / NAME).read_text().splitlines(keepends=True)
+    return "".join(line for line in lines if line.split()[1] not in _UNSTABLE)
 
 
 def record_export(folder):

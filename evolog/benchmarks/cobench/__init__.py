@@ -24,8 +24,8 @@ from evolog.benchmarks.common.folders import (
     run_confined,
 )
 from evolog.errors import BadInput
-from evolog.events.settings import Conditions
 from evolog.events.tasks import GraderSpec, Suite, Task
+from evolog.options import Conditions
 from evolog.tasks.suites import Benchmark, SuiteOptions, TaskSet
 
 _SUITE = Suite(

@@ -9,8 +9,8 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from evolog.errors import BadInput
-from evolog.events.settings import Conditions
 from evolog.events.tasks import Task
+from evolog.options import Conditions
 from evolog.sandbox.confined import Confinement, Execution, Job
 from evolog.sandbox.leases import Leases
 from evolog.tasks.data import read_file

@@ -23,8 +23,8 @@ from evolog.benchmarks.common.folders import (
     run_confined,
 )
 from evolog.errors import BadInput, describe
-from evolog.events.settings import Conditions
 from evolog.events.tasks import GraderSpec, Suite, Task
+from evolog.options import Conditions
 from evolog.tasks.graders.code import ROOMY, harness_job
 from evolog.tasks.suites import Benchmark, SuiteOptions, TaskSet
 

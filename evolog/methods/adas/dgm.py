@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from evolog.engine.method import Desk
+from evolog.engine.desk import Desk
 from evolog.projections.archive import Entry
 
 SAMPLE = 5

@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from evolog.canonical import canonical_json
-from evolog.engine.method import Desk, Proposal, RunInfo
+from evolog.engine.desk import Desk
+from evolog.engine.method import Proposal, RunInfo
 from evolog.events.candidates import Candidate, Design
 from evolog.methods.adas.designs import from_blocks
 from evolog.methods.proposing import Duplicate, Invalid, consult, render

@@ -6,9 +6,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from evolog.engine.method import Desk, Method, Proposal, RunInfo
+from evolog.engine.desk import Desk
+from evolog.engine.method import Method, Proposal, RunInfo
 from evolog.events.base import Frozen
 from evolog.events.candidates import Design
+from evolog.events.models import LOCAL_PREFIX
 from evolog.methods import proposing
 from evolog.methods.adas import dgm
 from evolog.methods.adas.designs import read_design, show
@@ -16,7 +18,6 @@ from evolog.methods.adas.edits import propose_edit
 from evolog.methods.adas.seeds import seven_seeds
 from evolog.methods.proposing import Invalid, consult, render
 from evolog.methods.tool_user import needs_tools, single_agent
-from evolog.models.local import LOCAL_PREFIX
 from evolog.projections.archive import Entry
 from evolog.text import clip
 
@@ -48,7 +49,7 @@ class Adas(Method):
     def __init__(self, info: RunInfo) -> None:
         super().__init__(info)
         self._options = AdasOptions.model_validate(info.settings.method_options)
-        embedded = info.settings.model_for("proposer").name.startswith(LOCAL_PREFIX)
+        embedded = info.models.find("proposer").name.startswith(LOCAL_PREFIX)
         mode = self._options.proposals
         self._edits = mode == "edits" or (mode == "auto" and embedded)
 

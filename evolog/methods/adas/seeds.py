@@ -4,7 +4,7 @@ from typing import Any
 
 from evolog.engine.method import RunInfo
 from evolog.events.candidates import Design
-from evolog.models.local import LOCAL_PREFIX
+from evolog.events.models import LOCAL_PREFIX
 from evolog.runtime import blocks
 from evolog.runtime.compiler import compile_blocks
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from evolog.engine.method import Desk
+from evolog.engine.desk import Desk
 from evolog.errors import ProgramFailed
 from evolog.events.candidates import Candidate, Layer
 from evolog.runtime.layers import Library, live_layers

@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 from types import MappingProxyType
 
-from evolog.engine.method import Desk, Method, Proposal, RunInfo
+from evolog.engine.desk import Desk
+from evolog.engine.method import Method, Proposal, RunInfo
 from evolog.errors import BadInput
 from evolog.events.candidates import Candidate, Design
 from evolog.events.decisions import Probe

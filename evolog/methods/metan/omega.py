@@ -9,7 +9,8 @@ from functools import cached_property
 from statistics import fmean, median
 from typing import TypeVar
 
-from evolog.engine.method import Desk, RunInfo, Trace
+from evolog.engine.desk import Desk, Trace
+from evolog.engine.method import RunInfo
 from evolog.events.decisions import ProposalRejected
 from evolog.events.tasks import Task
 from evolog.methods import proposing
@@ -27,8 +28,6 @@ _TRACE_SHARE = 0.65
 _SAMPLE = 20
 _EPISODES_READ = 200
 _FAILURE_CLASSES = {
-    "Unusable reply": r"unusable reply",
-    "Out of calls": r"exceeded its cap|episode's budget",
     "Timeout": r"time ?out|timed out|time limit|computed for over",
     "Out of memory": r"memory",
     "Numeric instability": r"\bnan\b|overflow|zerodivision|not finite|non-finite",
@@ -49,6 +48,11 @@ _BASH_LIBRARY = "- `solver_lib_bash:NAME`: the same for a bash function, describ
 def failure_class(trace: Trace) -> str:
     if trace.episode.outcome == "scored":
         return "Wrong or weak result"
+    if trace.episode.outcome != "failed":
+        return "Unusable reply"
+    if trace.episode.failure == "calls":
+        return "Out of calls"
+    # The paper sorts a solution's own errors by their words, which are all that they have.
     matches = (
         name for name, words in _FAILURE_CLASSES.items() if re.search(words, trace.feedback, re.I)
     )

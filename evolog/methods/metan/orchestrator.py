@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
-from evolog.engine.method import Desk
+from evolog.engine.desk import Desk
 from evolog.events.tasks import Task
 from evolog.methods.metan.options import MetaNOptions
 from evolog.projections.archive import Archive, Entry

@@ -3,7 +3,8 @@
 from collections import Counter
 
 from evolog.canonical import canonical_json
-from evolog.engine.method import Desk, RunInfo
+from evolog.engine.desk import Desk
+from evolog.engine.method import RunInfo
 from evolog.events.decisions import ProposalRejected
 from evolog.methods import proposing
 from evolog.projections.archive import Entry

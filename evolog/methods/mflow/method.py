@@ -4,7 +4,8 @@ from functools import partial
 from types import MappingProxyType
 
 from evolog.canonical import canonical_json
-from evolog.engine.method import Desk, Method, Proposal
+from evolog.engine.desk import Desk
+from evolog.engine.method import Method, Proposal
 from evolog.events.candidates import Design
 from evolog.methods import proposing
 from evolog.methods.mflow import evidence

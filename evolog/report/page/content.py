@@ -14,12 +14,12 @@ from evolog.log.reader import Log
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.calls import calls_of
 from evolog.projections.episodes import Episodes, Transcript, worst_first
+from evolog.projections.fate import rule
 from evolog.projections.parts import parts_of, source_diff
 from evolog.projections.setup import Setup
 from evolog.projections.stack import Stack
 from evolog.projections.tree import Tree, ancestry
 from evolog.queries.copying import find_copies
-from evolog.queries.fate import rule
 from evolog.queries.status import known_usd, pause_message, spend_of
 from evolog.queries.summary import summarise
 from evolog.report.page.history import History, Json
@@ -69,12 +69,12 @@ class Details:
             stack = Stack.of(self._setup.log, self._archive, entry)
             detail["stack"] = stack.model_dump(mode="json")
         detail["episodes"] = [
-            [e.task_id, e.repeat, self.episodes.part(e), e.outcome, e.score] for e in episodes
+            [e.task_id, e.repeat, e.purpose, e.outcome, e.score] for e in episodes
         ]
         return detail
 
     def transcript(self, episode: EpisodeFinished, most_calls: int | None = None) -> Json:
-        told = Transcript.of(self._setup, episode, self.episodes.part(episode), lambda _: None)
+        told = Transcript.of(self._setup, episode, lambda _: None)
         calls = calls_of(self._setup.log, episode.calls[:most_calls])
         fields = {"messages", "reasoning", "reply", "tool_calls", "problem"}
         return {
@@ -192,7 +192,7 @@ class _Packed:
     def _first_of_each_part(self, episodes: list[EpisodeFinished]) -> list[EpisodeFinished]:
         parts: dict[str, list[EpisodeFinished]] = {}
         for episode in episodes:
-            parts.setdefault(self._reader.episodes.part(episode), []).append(episode)
+            parts.setdefault(episode.purpose, []).append(episode)
         return [episode for part in parts.values() for episode in part[: _DETAIL_EPISODES // 4]]
 
     def _most_telling(self) -> Iterator[EpisodeFinished]:

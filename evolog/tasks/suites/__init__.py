@@ -10,8 +10,8 @@ from pydantic import ConfigDict, Field, PrivateAttr
 
 from evolog.errors import BadInput
 from evolog.events.base import Frozen
-from evolog.events.settings import Conditions
 from evolog.events.tasks import Suite, Task
+from evolog.options import Conditions
 from evolog.plugins import plugins
 from evolog.tasks.data import Release, benchmark_home
 

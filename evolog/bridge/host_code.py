@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import orjson
 from pydantic import JsonValue
@@ -14,10 +14,12 @@ from evolog import user_code
 from evolog.bridge.user_agent import GivenAgent
 from evolog.errors import BadInput, Catchable
 from evolog.events.tasks import GraderSpec
+from evolog.keys import without_keys
 from evolog.runtime.organisation import CREATE_TOOL
 from evolog.runtime.runtime import HostTool
 from evolog.runtime.tools import BUILT_IN
 from evolog.text import clip, well_formed
+from evolog.trust import trust
 from evolog.user_code import Function
 
 Reference = str | Function
@@ -42,6 +44,8 @@ class HostCode:
     ) -> Self:
         tools = [tools] if isinstance(tools, str) or callable(tools) else tools
         paths = tuple(user_code.absolute(tool) for tool in tools if isinstance(tool, str))
+        for path in paths:
+            trust(path)
         code, loader = cls(tool_paths=paths, agent=agent), user_code.Loader()
         if isinstance(grader, str) and ":" not in grader and not grader.endswith(".py"):
             code.grader_spec = GraderSpec(name=grader.lower())
@@ -50,7 +54,12 @@ class HostCode:
             name = f"function:{_name(code.grader)}"
             if isinstance(grader, str):
                 name, code.grader_path = Path(grader).name, user_code.absolute(grader)
-            code.grader_spec = GraderSpec(name=name, source_hash=user_code.source_hash(grader))
+                trust(code.grader_path)
+            code.grader_spec = GraderSpec(
+                name=name,
+                source_hash=user_code.source_hash(grader),
+                imports_hash=user_code.imports_hash(user_code.file_of(grader)),
+            )
         for function in map(loader.function, tools):
             name = _name(function)
             if not name.isidentifier() or name in (*BUILT_IN, CREATE_TOOL, *code.tools):
@@ -85,7 +94,7 @@ def _tool(function: Function) -> HostTool:
             )
         except Exception as error:  # The model chose the arguments, so it is told.
             raise Catchable(clip(well_formed(f"{type(error).__name__}: {error}"), 2000)) from error
-        return value
+        return cast(JsonValue, without_keys(value))
 
     return HostTool(f"{inspect.signature(function)} {inspect.getdoc(function) or ''}".strip(), run)
 

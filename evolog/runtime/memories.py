@@ -3,17 +3,11 @@
 The call that writes the notes sees the task and the result, but never a reference or a score.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
-import orjson
-
 from evolog.canonical import canonical_json
-from evolog.engine.evaluation import Evaluator, Trial
-from evolog.engine.journal import Journal
 from evolog.events.tasks import Task
 from evolog.models.chat import Request, conversation
-from evolog.projections.archive import Entry
 from evolog.runtime.calls import Caller, CallScope, Unusable
 from evolog.runtime.organisation import ROOT
 from evolog.runtime.runtime import Runtime
@@ -41,25 +35,6 @@ pitfalls, not the details of this task. Reply with one JSON object:
 {{"retain": ["root", ...], "memories": {{"root": "...", ...}}}}"""
 
 
-async def carry_memories(
-    journal: Journal,
-    evaluator: Evaluator,
-    entry: Entry,
-    tasks: Sequence[Task],
-    memories: dict[str, str],
-) -> dict[str, str]:
-    """Run every task in turn, and return the notes that are left at the end."""
-    for task in tasks:
-        await evaluator.measure([Trial(entry.id, entry.candidate, task, 0)], "test", memories)
-        episode = evaluator.episode(entry.id, task.id, 0)
-        steps, result = (
-            orjson.loads(journal.text(episode.trace) or "[]"),
-            journal.text(episode.result),
-        )
-        memories = await remember(evaluator.runtime, task, steps, result, memories)
-    return memories
-
-
 async def remember(
     runtime: Runtime, task: Task, steps: list[Any], result: str, memories: dict[str, str]
 ) -> dict[str, str]:
@@ -67,7 +42,7 @@ async def remember(
     spawned = [step["member"] for step in steps if step["ability"].startswith("spawn")]
     known = {name: memories.get(name, "") for name in (ROOT, *memories, *spawned)}
     prompt = _PROMPT.format(
-        prompt=clip(task.prompt, 4000),
+        prompt=clip(task.text, 4000),
         steps=clip(canonical_json(steps).decode(), 4000),
         result=clip(result, 4000),
         memories=canonical_json(known).decode(),

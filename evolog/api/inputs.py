@@ -1,0 +1,208 @@
+"""Reading what a user gives: tasks, programs, blocks and bundles, and the continual state."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import orjson
+from pydantic import ValidationError
+
+from evolog.api.options import Options
+from evolog.api.run import PathLike
+from evolog.canonical import canonical_json
+from evolog.errors import BadInput, ProgramFailed, describe
+from evolog.events.candidates import Bundle, Candidate, Design, Memories
+from evolog.events.tasks import Task
+from evolog.log.format import LOG_NAME
+from evolog.log.reader import Log
+from evolog.options import Settings
+from evolog.projections.archive import Archive
+from evolog.projections.bundle import bundle_of
+from evolog.projections.setup import Setup
+from evolog.report.artifacts import write_file
+from evolog.report.source import INCOMPLETE
+from evolog.runtime.blocks import BLOCKS
+from evolog.runtime.candidates import candidate_id
+from evolog.runtime.compiler import compile_blocks
+from evolog.runtime.programs import prepare
+from evolog.tasks.files import Columns, Source
+from evolog.tasks.files.load import load_file
+from evolog.tasks.loaded import Loaded
+from evolog.tasks.suites import (
+    NotDownloaded,
+    find_suite,
+    load_benchmark_path,
+    recognise,
+    suite_names,
+)
+from evolog.trust import is_trusted
+
+Start = str | os.PathLike[str] | Design | Bundle
+
+
+MAX_BUNDLE_BYTES = 256 * 2**20
+
+
+def suite_named(source: Source) -> str | None:
+    """The suite that a source stands for, if it is not a file or records."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    text = os.fspath(source)
+    if text.startswith("benchmark:"):
+        return text.removeprefix("benchmark:").partition("/")[0]
+    if text.lower() in suite_names() and not Path(text).is_file():
+        return text.lower()
+    if not Path(text).is_dir():
+        return None
+    if name := recognise(Path(text)):
+        return name
+    raise BadInput(
+        f"{text} is a folder in no layout that evolog knows. Name a task file in it, or name "
+        f"its suite and add --data {text}."
+    )
+
+
+def read_tasks(
+    source: Source, options: Options, settings: Settings, *, offline: bool, answers: bool
+) -> Loaded:
+    name = suite_named(source)
+    if name is None:
+        return load_file(
+            source,
+            options.pick(Columns),
+            settings.seed,
+            float(options.get("test_frac") or 0),
+            answers=answers,
+        )
+    text = str(source)
+    folder = {} if text.lower() == name or text.startswith("benchmark:") else {"data": text}
+    suite_options = options.pick(
+        find_suite(name).options, offline=offline, **folder, **options.of_suites
+    )
+    suite_options = suite_options.under(options.conditions(settings))
+    try:
+        path = text if text.startswith("benchmark:") else name
+        return Loaded(*load_benchmark_path(path, suite_options, settings.seed), published=True)
+    except NotDownloaded as absent:
+        return Loaded(*absent.placeholder, published=True, placeholder=True)
+
+
+def read_bundle(source: str | os.PathLike[str]) -> Bundle:
+    """The bundle in a file, or in a run's folder."""
+    path = Path(source) / "best.json" if Path(source).is_dir() else Path(source)
+    if (Path(source) / LOG_NAME).is_file():
+        with Log(Path(source)) as log:
+            archive = Archive.of(log)
+            # A kill may have come before the file was brought up to date.
+            if archive.best and not (archive.finished or log.missing_part()):
+                return bundle_of(Setup.of(log), archive, archive.best)
+    content = _json(path)
+    if isinstance(content, dict) and isinstance(form := content.get("format"), int) and form > 1:
+        raise BadInput(f"{path} was written by a newer evolog (format {form}). Upgrade evolog.")
+    try:
+        return Bundle.model_validate(content)
+    except ValidationError as error:
+        raise BadInput(
+            f"{path} is not a bundle ({describe(error)}). Give a run's best.json."
+        ) from None
+
+
+def read_start(start: Start, *, bare_answers: bool = False) -> Design | Bundle:
+    if isinstance(start, Design | Bundle):
+        return start
+    if isinstance(bundle := getattr(start, "bundle", None), Bundle):  # A loaded agent.
+        return bundle
+    if not isinstance(start, str | os.PathLike):
+        raise BadInput(f"A candidate is the path of a program, a bundle or a run, not {start!r}.")
+    path = Path(start)
+    if path.is_dir():
+        return read_bundle(path)
+    if path.suffix.lower() != ".json":
+        return Design(name=path.stem, candidate=Candidate(program=_program(path)))
+    content = _json(path)
+    if not (isinstance(content, dict) and "block" in content):
+        return read_bundle(path)
+    try:
+        block = BLOCKS.validate_python(content)
+    except ValidationError as error:
+        raise BadInput(f"The blocks in {path} are not valid: {describe(error)}") from None
+    return Design(name=path.stem, candidate=compile_blocks(block, answer_only=bare_answers))
+
+
+def as_design(start: Design | Bundle) -> Design:
+    return (
+        start if isinstance(start, Design) else Design(name=start.name, candidate=start.candidate)
+    )
+
+
+def open_state(
+    candidate: Candidate, continual: bool, state: PathLike | None, state_out: PathLike | None
+) -> Memories | None:
+    """The memories to start from, or None under the standard protocol."""
+    if not continual:
+        if state or state_out:
+            raise BadInput("--state and --state-out belong to --protocol continual.")
+        return None
+    if not state_out or not Path(state_out).parent.is_dir():
+        raise BadInput("--protocol continual needs --state-out: a file, in a folder that exists.")
+    if state is None:
+        return Memories(candidate_id=candidate_id(candidate))
+    try:
+        memories = Memories.model_validate_json(Path(state).read_bytes())
+    except (OSError, ValidationError):
+        raise BadInput(f"{state} is not a state file. Give one that --state-out wrote.") from None
+    if memories.candidate_id != candidate_id(candidate):
+        raise BadInput(f"{state} belongs to the bundle {memories.candidate_id}. Leave out --state.")
+    return memories
+
+
+def refuse_repeats(memories: Memories, tasks: Sequence[Task]) -> None:
+    met = set(memories.met)
+    for task in tasks:
+        if task.fingerprints[0] in met:
+            raise BadInput(f"The task {task.id} has been met before, so notes may give it away.")
+        met.add(task.fingerprints[0])
+
+
+def save_state(
+    path: PathLike, before: Memories, notes: dict[str, str], tasks: Sequence[Task]
+) -> None:
+    met = (*before.met, *(task.fingerprints[0] for task in tasks))
+    after = before.model_copy(update={"notes": notes, "met": met})
+    write_file(Path(path), canonical_json(after, indent=True))
+
+
+def save_state_of(setup: Setup) -> None:
+    before, path = setup.started.memories, setup.latest.state_path
+    if before and path and (notes := Archive.of(setup.log).memories) is not None:
+        if not is_trusted(path):  # Someone else's log must not choose a file to replace.
+            path = str(setup.log.path.with_name("state.json"))
+            logging.getLogger("evolog").warning(f"The members' notes are in {path}.")
+        save_state(path, before, notes, list(setup.tasks.values()))
+
+
+def _program(path: Path) -> str:
+    try:
+        source = _bytes(path).decode("utf-8-sig").replace("\r\n", "\n")
+        if source.startswith(INCOMPLETE):
+            raise ProgramFailed("it has layers, prompts or tools. Give the best.json beside it.")
+        prepare(source)
+    except (ProgramFailed, UnicodeDecodeError) as error:
+        raise BadInput(f"{path} cannot be used as a program: {error}") from None
+    return source
+
+
+def _json(path: Path) -> object:
+    try:
+        return orjson.loads(_bytes(path).decode("utf-8-sig"))
+    except ValueError as error:
+        raise BadInput(f"{path} is not valid JSON ({error}). Give a run's best.json.") from None
+
+
+def _bytes(path: Path) -> bytes:
+    if not path.is_file():
+        raise BadInput(f"There is no file {path}.")
+    if path.stat().st_size > MAX_BUNDLE_BYTES:
+        raise BadInput(f"{path} is over {MAX_BUNDLE_BYTES // 2**20} MiB, which no candidate is.")
+    return path.read_bytes()

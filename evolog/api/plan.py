@@ -1,0 +1,420 @@
+"""Everything that can be checked and worked out before a search or an evaluation spends."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from evolog.api import inputs
+from evolog.api.connect import fix_conditions
+from evolog.api.estimate import Estimate, estimate
+from evolog.api.inputs import Start, as_design, read_start
+from evolog.api.options import Options, resolve
+from evolog.api.run import PathLike
+from evolog.bridge.host_code import HostCode, Reference
+from evolog.bridge.user_agent import agent_spec, agent_starts, require_agent, take_agent
+from evolog.engine.method import Method, RunInfo
+from evolog.errors import BadInput
+from evolog.events.candidates import Bundle, Design
+from evolog.events.lifecycle import LOGIC_VERSION, ConditionsSet, RunStarted
+from evolog.events.models import Models
+from evolog.events.tasks import Split, Task
+from evolog.methods import find_method
+from evolog.options import Conditions, Settings, settings_behind
+from evolog.runtime.candidates import prompt_design
+from evolog.sandbox.backends import why_unavailable
+from evolog.tasks.files import Source
+from evolog.tasks.files.columns import listed
+from evolog.tasks.graders import Grader, make_grader
+from evolog.tasks.graders.choosing import GraderOptions, check_references, with_grader
+from evolog.tasks.loaded import Loaded, as_test, seen_among, with_limit, with_test
+from evolog.tasks.metrics import rare_label
+from evolog.tasks.splits import related_groups, split_tasks
+from evolog.tasks.suites import require_judge_model
+from evolog.text import normalise
+from evolog.trust import require_trusted_options, trust, trust_options
+
+_log = logging.getLogger("evolog")
+_FEWEST_TO_SHOW_A_GAIN = 20
+_EVALUATION_CALLS = 100
+USUAL_METHOD = "adas"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run that is ready to start."""
+
+    started: RunStarted = field(repr=False)
+    tasks: list[Task] = field(repr=False)
+    conditions: ConditionsSet = field(repr=False)
+    code: HostCode = field(repr=False)
+    sizes: dict[str, int]
+    sample: Task = field(repr=False)
+    """A task to show the user, from outside the test if there is one."""
+    unused_columns: tuple[str, ...] = ()
+    estimate: Estimate | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.restore(self.started.settings)
+
+
+def plan_search(
+    tasks: Source,
+    *,
+    test: Source | None = None,
+    start: Start | Sequence[Start] = (),
+    tools: Sequence[Reference] = (),
+    prompts: Mapping[str, str] | None = None,
+    config: PathLike | None = None,
+    profile: bool = True,
+    offline: bool = False,
+    **given: Any,
+) -> Plan:
+    """Check a search and estimate its cost. With `offline`, nothing is downloaded."""
+    agent, suite = take_agent(given), inputs.suite_named(tasks)
+    options = resolve(given, config, suite, profile=profile)
+    usual: dict[str, Any] = {
+        "method": (agent and agent.usual_method) or ("adas" if suite else USUAL_METHOD)
+    }
+    code = HostCode.load(options.get("grader"), tools, agent)
+    settings = options.settings(**usual)
+    loaded = _load(tasks, options, settings, code, offline)
+    if test is not None:
+        if options.get("test_frac"):
+            raise BadInput("Give either --test or --test-frac.")
+        loaded = with_test(loaded, _load(test, options, settings, code, offline))
+        usual["test_frac"] = 0
+    loaded, grader = _graded(loaded, options, settings, code)
+    if loaded.suite.problems and usual["method"] == USUAL_METHOD:
+        usual["method"] = "adas"
+
+    listed_starts = [start] if isinstance(start, str) or not isinstance(start, Sequence) else start
+    starts = [read_start(one, bare_answers=grader.bare_answers) for one in listed_starts]
+    bundles = [one for one in starts if isinstance(one, Bundle)]
+    inherited = [bundle.agent for bundle in bundles if bundle.agent]
+    one_prompt = None if agent or inherited else _one_prompt(prompts, starts)
+    spec = None if one_prompt else agent_spec(agent, prompts, inherited)
+    least_calls = [agent.usual_task_calls if agent else 1, *(b.rules.task_calls for b in bundles)]
+    usual["task_calls"] = max(options.settings(**usual).task_calls, *least_calls)
+    settings = _settled(options, usual, loaded, grader, offline=offline)
+
+    loaded, seen, parts = _split(loaded, settings, bundles)
+    own_prompts = {normalise(task.text) for task in loaded.tasks} if bundles else set()
+    started = _started(
+        settings,
+        loaded,
+        code,
+        mode="search",
+        starts=(one_prompt,) if one_prompt else agent_starts(spec, list(map(as_design, starts))),
+        searches_prompt=bool(one_prompt) or None,
+        example_splits=find_method(settings.method).example_splits,
+        seen=seen,
+        opened=tuple(sorted({mark for bundle in bundles for mark in bundle.opened or ()})),
+        examples=tuple(
+            e for b in bundles for e in b.examples if normalise(e.prompt) not in own_prompts
+        ),
+        agent=spec,
+    )
+    method, sizes = method_of(started, grader, loaded.tasks), _sizes(parts, settings)
+    conditions = options.conditions(settings)
+    fixed = fix_conditions(started, conditions, code, task_files=loaded.files)
+    if (
+        settings.objective == "cost"
+        and len(fixed.prices.get("solver", ())) < len(started.models.solvers) > 1
+    ):
+        raise BadInput("--objective cost needs each model's price. Give --price NAME=IN,OUT.")
+    characters = fmean(len(task.text) or 400 for task in loaded.tasks)
+    expected = estimate(method, method.starts(started.starts), sizes, characters, fixed.prices)
+    fixed = _capped(fixed, conditions, expected, settings.candidates)
+    sample = parts["validation"][0]
+    return Plan(started, loaded.tasks, fixed, code, sizes, sample, loaded.unused_columns, expected)
+
+
+def plan_evaluation(
+    candidate: Start,
+    test: Source,
+    *,
+    tools: Sequence[Reference] = (),
+    config: PathLike | None = None,
+    continual: bool = False,
+    state: PathLike | None = None,
+    state_out: PathLike | None = None,
+    offline: bool = False,
+    **given: Any,
+) -> Plan:
+    """Check an evaluation: one candidate, on tasks that it was not selected on."""
+    agent = take_agent(given)
+    options = resolve(given, config, inputs.suite_named(test), method="an evaluation")
+    code = HostCode.load(options.get("grader"), tools, agent)
+    start = read_start(candidate, bare_answers=code.grader is not None)
+    bundle = start if isinstance(start, Bundle) else None
+    usual: dict[str, Any] = {"searching": False, "candidates": 0, "task_calls": _EVALUATION_CALLS}
+    if bundle:
+        usual |= bundle_settings(bundle)
+        code.require_tools(bundle.tools)
+        require_agent(bundle.agent, agent)
+        _adopt_grader(code, bundle)
+    settings = options.settings(**usual)
+    require_trusted_options(settings, "bundle")
+    loaded, grader = _graded(
+        _as_test(_load(test, options, settings, code, offline)), options, settings, code
+    )
+    settings = _settled(options, usual, loaded, grader, offline=offline)
+    tested = [task for task in loaded.tasks if task.split == "test"]
+    # A published split keeps its few overlaps, which were disclosed when it was loaded.
+    same_split = bundle and loaded.published and bundle.suite.name == loaded.suite.name
+    used = seen_among(tested, bundle.selection) if bundle else []
+    if used and not (same_split and loaded.fixed):
+        places = listed(loaded.places.get(task.id, task.id) for task in used)
+        raise BadInput(
+            f"{len(used)} of these tasks were used in the selection of this bundle, by prompt "
+            f"or by group, so its score on them would flatter it: {places}. Leave them out."
+        )
+    if memories := inputs.open_state(as_design(start).candidate, continual, state, state_out):
+        inputs.refuse_repeats(memories, tested)
+    started = _started(
+        settings,
+        loaded,
+        code,
+        mode="evaluate",
+        starts=(as_design(start),),
+        seen=bundle.selection if bundle else (),
+        examples=bundle.examples if bundle else (),
+        agent=bundle.agent if bundle else agent_spec(agent, None, ()),
+        memories=memories,
+    )
+    if state_path := state_out and str(Path(state_out).resolve()):
+        trust(state_path)
+    fixed = fix_conditions(
+        started, options.conditions(settings), code, task_files=loaded.files, state_path=state_path
+    )
+    sizes = {"test": len(tested)}
+    return Plan(started, loaded.tasks, fixed, code, sizes, tested[0], loaded.unused_columns)
+
+
+def method_of(started: RunStarted, grader: Grader, tasks: Iterable[Task]) -> Method:
+    """A search's method, which refuses settings that do not suit it."""
+    settings = Settings.restore(started.settings)
+    solved = (task.answer and not task.all_images for task in tasks if task.split != "test")
+    info = RunInfo(
+        settings,
+        started.models,
+        started.suite,
+        grader,
+        started.tools,
+        started.agent,
+        prompt=started.starts[0].candidate.prompts["system"] if started.searches_prompt else None,
+        has_examples=bool(started.examples) or any(solved),
+    )
+    method = find_method(settings.method)
+    if info.prompt is not None and not method.can_search_a_prompt:
+        raise BadInput(
+            f"--method {settings.method} changes programs, so it cannot search one prompt alone. "
+            "Leave --method out, or give the agent that sends the prompt with --agent."
+        )
+    return method(info)
+
+
+def bundle_settings(bundle: Bundle) -> dict[str, Any]:
+    """The options that a bundle was chosen under."""
+    models = Models(solvers=(bundle.model, *(bundle.other_models or ())))
+    ablations = {"outer_context": bundle.rules.outer_context}
+    return settings_behind(models, bundle.rules) | {"method_options": ablations}
+
+
+def _load(
+    source: Source, options: Options, settings: Settings, code: HostCode, offline: bool
+) -> Loaded:
+    spec = code.grader_spec
+    answers = not (spec and (spec.is_users or spec.name == "judge"))
+    return inputs.read_tasks(source, options, settings, offline=offline, answers=answers)
+
+
+def _graded(
+    loaded: Loaded, options: Options, settings: Settings, code: HostCode
+) -> tuple[Loaded, Grader]:
+    """The grader is fitted to all the rows, and then checked on those that --limit leaves."""
+    loaded = with_grader(loaded, code.grader_spec, options.pick(GraderOptions))
+    loaded = with_limit(loaded, settings.limit, settings.seed)
+    if description := options.get("description"):
+        loaded = replace(loaded, suite=loaded.suite.model_copy(update={"description": description}))
+    require_judge_model(loaded.suite, options.get("judge_model"))
+    grader = make_grader(loaded.suite.grader, code.grader)
+    try:
+        if code.agent:
+            code.agent.require_suitable(grader)
+        check_references(loaded, grader)
+    finally:
+        grader.close()
+    return loaded, grader
+
+
+def _settled(
+    options: Options, usual: dict[str, Any], loaded: Loaded, grader: Grader, *, offline: bool
+) -> Settings:
+    """The settings, with the defaults that depend on the tasks and on this machine."""
+    settings = options.settings(**usual)
+    labels = [label for task in loaded.tasks if (label := grader.label_of(task)) is not None]
+    if len(labels) < len(loaded.tasks):
+        if settings.metric != "mean" and not loaded.placeholder:
+            raise BadInput(
+                f"--metric {settings.metric} needs one label for each task, and these tasks' "
+                "answers are not labels. Leave it out, or give --grader labels."
+            )
+    elif not (options.get("metric") or loaded.published) and (rare := rare_label(labels)):
+        usual = usual | {"metric": "balanced"}
+        _log.warning(
+            f"Only {labels.count(rare)} of {len(labels):,} tasks have the label {rare!r}, so the "
+            "metric is balanced accuracy, in which each label counts alike. --metric changes that."
+        )
+    may_do_without = not (options.get("run_code") or grader.language or grader.tools or offline)
+    if (
+        settings.run_code
+        and may_do_without
+        and (cause := why_unavailable(options.conditions(settings)))
+    ):
+        usual = usual | {"run_code": False}
+        _log.warning(f"This run goes on without running the code that models write. {cause}")
+    return options.settings(**usual)
+
+
+def _started(
+    settings: Settings, loaded: Loaded, code: HostCode, mode: str, **more: Any
+) -> RunStarted:
+    models = settings.cast(proposer=mode == "search", judge=loaded.suite.grader.name == "judge")
+    trust_options(Settings(**settings_behind(models, settings.rules())))
+    return RunStarted.model_validate(
+        {
+            "release": version("evolog"),
+            "logic_version": LOGIC_VERSION,
+            "mode": mode,
+            "settings": settings.stored(),
+            "models": models,
+            "rules": settings.rules(),
+            "suite": loaded.suite,
+            "tools": code.tool_descriptions(),
+            **more,
+        }
+    )
+
+
+def _one_prompt(prompts: Mapping[str, str] | None, starts: Sequence[object]) -> Design | None:
+    """Without an agent to send it, a prompt is the whole candidate."""
+    if not prompts:
+        return None
+    if len(prompts) > 1 or starts:
+        raise BadInput(
+            "Without an agent, one --prompt is searched alone. Leave out the others and any "
+            "--start, or give the agent that sends them with --agent or --agent-command."
+        )
+    (text,) = prompts.values()
+    if not (isinstance(text, str) and text.strip()):
+        raise BadInput("The prompt is empty. Give its text, or its file as --prompt @FILE.")
+    return prompt_design("Your prompt", text)
+
+
+def _capped(
+    fixed: ConditionsSet, conditions: Conditions, expected: Estimate, proposals: int
+) -> ConditionsSet:
+    """What the user agrees to is the cap, unless they give one."""
+    dollars = [
+        cap for cap in (conditions.budget_usd, conditions.daily_budget_usd) if cap is not None
+    ]
+    if conditions.max_calls is None and not dollars and expected.high_usd != 0:
+        cap = (
+            {"budget_usd": expected.high_usd}
+            if expected.high_usd
+            else {"max_calls": expected.most_calls}
+        )
+        return fixed.model_copy(
+            update={"conditions": fixed.conditions | cap, "cap_proposals": proposals}
+        )
+    advice = "It will pause unfinished. Raise the cap, or lower --candidates or --limit."
+    if conditions.max_calls is not None and conditions.max_calls < expected.fewest_calls:
+        least = f"{expected.fewest_calls:,} calls"
+        _log.warning(
+            f"--max-calls {conditions.max_calls} is under the least that this search "
+            f"takes, {least}. {advice}"
+        )
+    elif dollars and min(dollars) < (expected.low_usd or 0):
+        least = f"${expected.low_usd:.2f}"
+        _log.warning(
+            f"A cap of ${min(dollars):g} is under the least that this search should cost, "
+            f"{least}. {advice}"
+        )
+    return fixed
+
+
+def _split(
+    loaded: Loaded, settings: Settings, bundles: Sequence[Bundle]
+) -> tuple[Loaded, tuple[str, ...], dict[Split, list[Task]]]:
+    """The tasks that are left, the fingerprints to keep out of the test, and the split."""
+    if settings.train_frac + settings.test_frac >= 1:
+        raise BadInput("--train-frac and --test-frac leave nothing for validation. Lower one.")
+    if settings.hard and loaded.suite.problems:
+        raise BadInput(f"--hard is for questions, and {loaded.suite.name} holds problems.")
+    seen = {mark for bundle in bundles for mark in bundle.selection}
+    fixed = [task for task in loaded.tasks if task.split == "test" and not task.twin]
+    if used := {task.id for task in seen_among(fixed, seen)}:
+        _log.warning(
+            f"{len(used)} test tasks are left out, as a starting bundle was chosen on them."
+        )
+        loaded = replace(loaded, tasks=[task for task in loaded.tasks if task.id not in used])
+
+    def split_without(marks: set[str]) -> dict[Split, list[Task]]:
+        return split_tasks(
+            loaded.tasks, settings.train_frac, settings.test_frac, settings.seed, marks
+        )
+
+    parts = split_without(seen)
+    if opened := {mark for bundle in bundles for mark in bundle.opened or ()}:
+        # Only where too few rows are new does the test reuse old ones, and then it is exploratory.
+        fresh = split_without(seen | opened)
+        if len(fresh["test"]) >= min(_FEWEST_TO_SHOW_A_GAIN, len(parts["test"])):
+            seen, parts = seen | opened, fresh
+    if not parts["validation"]:
+        name = loaded.suite.name
+        raise BadInput(
+            f"Those tasks are held out for testing. Search on {name} or its validation split."
+        )
+    groups = {name: len(related_groups(parts[name])) for name in ("validation", "test")}
+    if not groups["test"]:
+        _log.warning("No task is held out, so this run cannot tell whether the search helped.")
+    elif min(groups.values()) < _FEWEST_TO_SHOW_A_GAIN and not loaded.suite.problems:
+        _log.warning(
+            f"With {groups['validation']} independent validation tasks and {groups['test']} for "
+            "the test, the set is too small to show any but a very large gain. Give more tasks."
+        )
+    return loaded, tuple(sorted(seen)), parts
+
+
+def _sizes(parts: dict[Split, list[Task]], settings: Settings) -> dict[str, int]:
+    pool = sum(map(len, parts.values()))
+    share = min((settings.hard_keep or pool) / pool, 1)
+    sizes: dict[str, int] = {
+        name: round(len(part) * share) or min(len(part), 1) for name, part in parts.items()
+    }
+    return sizes | {"pool": pool}
+
+
+def _adopt_grader(code: HostCode, bundle: Bundle) -> None:
+    own = bundle.suite.grader
+    if code.grader_spec:
+        code.grader_spec = code.grader_spec.model_copy(update={"labels": own.labels})
+    elif own.is_users:
+        raise BadInput(f"A bundle never loads code, so give its grader, {own.name}, with --grader.")
+    else:
+        code.grader_spec = own
+
+
+def _as_test(loaded: Loaded) -> Loaded:
+    fixed = all(task.split for task in loaded.tasks)
+    if not loaded.suite.problems:
+        return replace(loaded, tasks=as_test(loaded), fixed=fixed)
+    twinned = {task.twin for task in loaded.tasks}
+    tasks = [t if t.id in twinned else t.model_copy(update={"split": "test"}) for t in loaded.tasks]
+    return replace(loaded, tasks=tasks, fixed=any(twinned))

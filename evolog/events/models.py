@@ -1,0 +1,53 @@
+"""The models of a run, the roles that they play, and their prices."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from evolog.events.base import Frozen
+
+Role = Literal["solver", "proposer", "judge"]
+LOCAL_PREFIX = "local:"
+"""Begins the name of a model that runs inside this process."""
+
+
+class ModelSettings(Frozen):
+    """A model as one role asks it. Its hash is part of the key of every recorded call."""
+
+    name: str
+    max_tokens: int
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+class Models(Frozen):
+    solvers: tuple[ModelSettings, ...] = Field(min_length=1)
+    """A program's call goes to the first, unless it names another."""
+    proposer: ModelSettings | None = None
+    judge: ModelSettings | None = None
+
+    def each(self) -> Iterator[tuple[Role, ModelSettings]]:
+        for solver in self.solvers:
+            yield "solver", solver
+        if self.proposer:
+            yield "proposer", self.proposer
+        if self.judge:
+            yield "judge", self.judge
+
+    def find(self, role: Role, name: str | None = None) -> ModelSettings:
+        return next(m for own, m in self.each() if own == role and name in (None, m.name))
+
+
+class Price(Frozen):
+    """Dollars per million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cached_input: float | None = Field(None, ge=0)
+    cache_write: float | None = Field(None, ge=0)
+    tiers: dict[int, "Price"] | None = None
+    """What a call costs instead, once its prompt has more than so many tokens."""
+
+
+Prices = dict[Role, dict[str, Price]]
+"""By role and model, since two roles may reach one model through different providers."""

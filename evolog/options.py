@@ -1,0 +1,391 @@
+"""The options of a run. Each is declared once here, and becomes a flag and a config file's key.
+
+The log keeps them as plain names and values, so an option can be added or deleted freely.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, JsonValue, model_validator
+from pydantic.fields import FieldInfo
+
+from evolog.canonical import canonical_json
+from evolog.events.base import Frozen
+from evolog.events.candidates import EpisodeRules
+from evolog.events.models import LOCAL_PREFIX, Models, ModelSettings, Price
+
+Scope = Literal["tasks", "episodes", "grades", "rankings", "decisions", "nothing"]
+"""The earliest thing that an option changes. A fork works out again all that follows from it."""
+Command = Literal["infer", "evaluate", "search"]
+"""Each takes the options of those before it."""
+Sandbox = Literal["auto", "process", "container"]
+Metric = Literal["mean", "balanced", "macro-f1"]
+
+MOST_PROPOSALS = 100_000
+_REASONING_MODEL = re.compile(
+    r"(^|/)o\d|gpt-([5-9]|\d\d\b|oss)(?!-turbo)|reason|think|deepseek|gemini-(2\.5|[3-9])", re.I
+)
+# Setting these would break the reservation that each call makes, or the reading of its reply.
+_OWN_REQUEST_FIELDS = frozenset(
+    {"model", "messages", "stream", "n", "max_tokens", "max_completion_tokens"}
+)
+# These shape the solver's answer, and would spoil a design or a verdict.
+_ANSWER_FIELDS = re.compile(
+    r"response_format|stop|logit_bias|tools|tool_choice|grammar|json_schema|format|prediction"
+    r"|guided_\w+|structured_outputs|n_predict|max_\w*tokens"
+)
+# Any other could have a proxy call another host with its key, or have a server run a template.
+_HARMLESS_FIELDS = frozenset(
+    {"temperature", "top_p", "top_k", "min_p", "seed", "stop", "logit_bias", "response_format"}
+    | {"frequency_penalty", "presence_penalty", "repetition_penalty", "verbosity"}
+    | {"reasoning", "reasoning_effort", "thinking", "chat_template_kwargs"}
+)
+
+
+@dataclass(frozen=True)
+class Traits:
+    scope: Scope = "decisions"
+    command: Command = "search"
+    """The simplest command that takes it."""
+    common: bool = False
+    """Most people need it, so the short help lists it."""
+    per_model: bool = False
+    """It can be given for one model, as NAME=VALUE."""
+    risk: Callable[[Any], object] = lambda _: None
+    """Describes a value that only the user may choose, and never a log or bundle by itself."""
+
+    @classmethod
+    def of(cls, field: FieldInfo) -> "Traits":
+        return next((item for item in field.metadata if isinstance(item, cls)), cls())
+
+
+def option(
+    default: Any,
+    description: str,
+    scope: Scope = "decisions",
+    command: Command = "search",
+    **more: Any,
+) -> Any:
+    """A field with its help and traits. `more` holds other traits, and pydantic's constraints."""
+    traits = {name: more.pop(name) for name in ("common", "per_model", "risk") if name in more}
+    field: Any = Field(default, description=description, **more)
+    field.metadata.append(Traits(scope, command, **traits))
+    return field
+
+
+def named(model: type[BaseModel], *scopes: Scope) -> list[str]:
+    return [name for name, field in model.model_fields.items() if Traits.of(field).scope in scopes]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def usual_token_cap(model: str) -> int:
+    if model.startswith(LOCAL_PREFIX):
+        return 512  # A model of this size that has not finished by now is going round in circles.
+    return 25_000 if _REASONING_MODEL.search(model) else 8192
+
+
+def _request_risk(fields: Mapping[str, JsonValue]) -> object:
+    unusual = {name: value for name, value in fields.items() if name not in _HARMLESS_FIELDS}
+    return unusual and f"the request options {canonical_json(unusual).decode()}"
+
+
+def _model_risk(names: str | tuple[str, ...]) -> object:
+    embedded = [name for name in _listed(names) if name.startswith(LOCAL_PREFIX)]
+    return embedded and f"{', '.join(embedded)} to be loaded into this process"
+
+
+def _listed(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _price_from_pair(value: object) -> object:
+    if not isinstance(parts := _listed(value), list | tuple):
+        return value
+    if len(parts) not in (2, 3, 4):
+        raise ValueError("give dollars per million tokens as IN,OUT, such as 0.15,0.60")
+    return dict(zip(Price.model_fields, parts, strict=False))
+
+
+GivenPrice = Annotated[Price | None, BeforeValidator(_price_from_pair)]
+RequestFields = dict[str, JsonValue]
+
+
+class OptionGroup(Frozen):
+    by_model: dict[str, dict[str, JsonValue]] = Field(default_factory=dict)
+    """The values that were given for one model alone."""
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, JsonValue]) -> Self:
+        """An option that has since been deleted is passed over."""
+        return cls.model_validate({k: v for k, v in stored.items() if k in cls.model_fields})
+
+    def stored(self) -> dict[str, JsonValue]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def for_model(self, name: str) -> Self:
+        own = self.by_model.get(name)
+        return self.restore({**self.stored(), **own, "by_model": {}}) if own else self
+
+
+class Settings(OptionGroup):
+    """Everything that affects a run's decisions. Fixed for the run; a fork can change it."""
+
+    method: str = option("adas", "How to search: reflect, adas, mflow or metan.", common=True)
+    model: str = option(
+        ...,
+        "The model that solves tasks, or local:NAME.",
+        "episodes",
+        "infer",
+        common=True,
+        risk=_model_risk,
+        min_length=1,
+    )
+    models: Annotated[tuple[str, ...], BeforeValidator(_listed)] = option(
+        (),
+        "Several solvers, as A,B. A call goes to the first unless it names another.",
+        "episodes",
+        "infer",
+        common=True,
+        risk=_model_risk,
+    )
+    proposer_model: str | None = option(
+        None, "The model that designs candidates.", common=True, risk=_model_risk
+    )
+    judge_model: str | None = option(
+        None, "The model of the judge grader.", "grades", "evaluate", risk=_model_risk
+    )
+    metric: Metric = option(
+        "mean",
+        "How scores combine. Balanced by default where a label is rare.",
+        "rankings",
+        "evaluate",
+        common=True,
+    )
+    objective: Literal["score", "cost"] = option(
+        "score", "Choose the best, or the cheapest that is nearly as good.", "rankings", common=True
+    )
+    within: float = option(
+        0.02, "How far below the best the cheapest may score.", "rankings", common=True, ge=0
+    )
+    candidates: int = option(
+        12, "How many proposals to make.", common=True, ge=0, le=MOST_PROPOSALS
+    )
+    workers: int = option(1, "How many proposals to make at once.", ge=1, le=1000)
+    repeats: int = option(1, "Most passes over the validation tasks.", ge=1, le=100)
+    seed: int = option(
+        0, "Seeds the split and every random choice.", "episodes", "evaluate", ge=0, lt=2**63
+    )
+    exhaustive: bool = option(
+        False, "Follow the published protocol: no racing and no shared draws.", "episodes"
+    )
+    early_stop: bool = option(True, "Stop when the method has converged.")
+    control: bool = option(False, "Also run best-of-N resampling at equal spend.")
+    train_frac: float = option(
+        0.15, "Share of tasks that no candidate is ranked on.", "tasks", ge=0, lt=1
+    )
+    test_frac: float = option(0.35, "Share of tasks held out for the test.", "tasks", ge=0, lt=1)
+    limit: int | None = option(
+        None, "Use at most this many tasks of each file or split.", "tasks", "evaluate", ge=1
+    )
+    hard: bool = option(False, "Keep only tasks that a direct call gets wrong twice.", "tasks")
+    hard_keep: int | None = option(None, "Most hard tasks to keep.", "tasks", ge=1)
+    task_calls: int = option(
+        10,
+        "Most model calls in one episode.",
+        "episodes",
+        "infer",
+        risk=lambda calls: calls > 256 and f"{calls:,} calls a question",
+        ge=1,
+        le=10_000,
+    )
+    episode_budget_usd: float | None = option(
+        None, "Most dollars in one episode.", "episodes", "infer", gt=0
+    )
+    run_code: bool = option(
+        True,
+        "Let candidates run confined code. Answers that are code run regardless.",
+        "episodes",
+        "infer",
+    )
+    max_tokens: int | None = option(
+        None,
+        "Most tokens in a reply, reasoning included. [8192, or 25000 for a reasoning model]",
+        "episodes",
+        "infer",
+        common=True,
+        per_model=True,
+        risk=lambda tokens: tokens > 2**18 and f"replies of {tokens:,} tokens",
+        ge=1,
+    )
+    proposer_max_tokens: int | None = option(None, "The same for the proposer.", ge=1)
+    judge_max_tokens: int | None = option(
+        None, "The same for the judge.", "grades", "evaluate", ge=1
+    )
+    model_options: RequestFields = option(
+        {},
+        "Further request fields for the solver, as JSON.",
+        "episodes",
+        "infer",
+        per_model=True,
+        risk=_request_risk,
+    )
+    proposer_options: RequestFields | None = option(
+        None, "The same for the proposer.", risk=_request_risk
+    )
+    judge_options: RequestFields | None = option(
+        None, "The same for the judge.", "grades", "evaluate", risk=_request_risk
+    )
+    method_options: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.hard_keep and not self.hard:
+            raise ValueError("--hard-keep needs --hard")
+        if not all(self.models):
+            raise ValueError("--models has an empty name")
+        for options in (self.model_options, self.proposer_options, self.judge_options):
+            if taken := _OWN_REQUEST_FIELDS.intersection(options or ()):
+                raise ValueError(f"request options cannot set {', '.join(sorted(taken))}")
+        for name in self.by_model:
+            self.for_model(name)
+        return self
+
+    def rules(self) -> EpisodeRules:
+        return EpisodeRules(
+            task_calls=self.task_calls,
+            budget_usd=self.episode_budget_usd,
+            run_code=self.run_code,
+            outer_context=self.method_options.get("outer_context") is not False,
+        )
+
+    def cast(self, *, proposer: bool, judge: bool) -> Models:
+        """The model of each role that is needed."""
+        return Models(
+            solvers=tuple(map(self._solver, dict.fromkeys([self.model, *self.models]))),
+            proposer=self._helper(
+                self.proposer_model, self.proposer_max_tokens, self.proposer_options
+            )
+            if proposer
+            else None,
+            judge=self._helper(self.judge_model, self.judge_max_tokens, self.judge_options)
+            if judge
+            else None,
+        )
+
+    def _solver(self, name: str) -> ModelSettings:
+        own = self.for_model(name)
+        cap = own.max_tokens or usual_token_cap(name)
+        return ModelSettings(name=name, max_tokens=cap, options=own.model_options)
+
+    def _helper(
+        self, name: str | None, cap: int | None, options: RequestFields | None
+    ) -> ModelSettings:
+        """A solver's model keeps its options in another role, but not the limits on its answers."""
+        solver = self._solver(name := name or self.model)
+        if options is None:
+            inherited = solver.options if name in (self.model, *self.models) else {}
+            options = {k: v for k, v in inherited.items() if not _ANSWER_FIELDS.fullmatch(k)}
+        cap = cap or max(solver.max_tokens, usual_token_cap(name))
+        return ModelSettings(name=name, max_tokens=cap, options=options)
+
+
+def settings_behind(models: Models, rules: EpisodeRules) -> dict[str, Any]:
+    """The options that would give the models and rules which a log or a bundle holds."""
+    first, *others = models.solvers
+    settings: dict[str, Any] = {
+        "model": first.name,
+        "models": tuple(solver.name for solver in models.solvers) if others else (),
+        "max_tokens": first.max_tokens,
+        "model_options": first.options,
+        "by_model": {
+            other.name: {"max_tokens": other.max_tokens, "model_options": other.options}
+            for other in others
+        },
+        "task_calls": rules.task_calls,
+        "episode_budget_usd": rules.budget_usd,
+        "run_code": rules.run_code,
+    }
+    for role, model in models.each():
+        if role != "solver":
+            settings[f"{role}_model"], settings[f"{role}_options"] = model.name, model.options
+    return settings
+
+
+class Conditions(OptionGroup):
+    """Where the models are and what may be spent. A resume can change these freely."""
+
+    base_url: str | None = option(
+        None,
+        "The endpoint, if not OPENAI_BASE_URL.",
+        "nothing",
+        "infer",
+        common=True,
+        per_model=True,
+    )
+    proposer_base_url: str | None = option(
+        None, "The proposer's own endpoint. Its key is PROPOSER_API_KEY.", "nothing"
+    )
+    judge_base_url: str | None = option(
+        None, "The judge's own endpoint. Its key is JUDGE_API_KEY.", "nothing", "evaluate"
+    )
+    concurrency: int = option(
+        32, "Most calls in flight at once.", "nothing", "infer", ge=1, le=10_000
+    )
+    timeout: float = option(
+        600, "Seconds before a call is given up and retried.", "nothing", "infer", gt=0
+    )
+    outage_timeout: float = option(
+        60, "Seconds of outage before the run pauses.", "nothing", "infer", gt=0
+    )
+    max_calls: int | None = option(
+        None, "Pause rather than send more requests.", "nothing", "infer", common=True, ge=0
+    )
+    budget_usd: float | None = option(
+        None,
+        "Pause rather than spend more. A search's default is the top of its estimate.",
+        "nothing",
+        "infer",
+        common=True,
+        ge=0,
+    )
+    daily_budget_usd: float | None = option(
+        None, "The same for all of today's runs on this machine.", "nothing", "evaluate", ge=0
+    )
+    price: GivenPrice = option(
+        None,
+        "Dollars per million tokens, as IN,OUT.",
+        "nothing",
+        "infer",
+        common=True,
+        per_model=True,
+    )
+    proposer_price: GivenPrice = option(None, "The same for the proposer's model.", "nothing")
+    judge_price: GivenPrice = option(None, "The same for the judge's model.", "nothing", "evaluate")
+    hard_cache: bool = option(True, "Share the replies of --hard between runs.", "nothing")
+    sandbox: Sandbox = option(
+        "auto", "What confines the code that models write.", "nothing", "evaluate"
+    )
+    max_containers: int = option(
+        4, "Most containers at once.", "nothing", "evaluate", ge=2, le=1000
+    )
+    allow_network: bool = option(
+        False,
+        "Give the network to tasks' own containers.",
+        "nothing",
+        "evaluate",
+        risk=lambda allowed: allowed and "the network for model-written code",
+    )
+    scheduler: str | None = option(
+        None, "Run confined code on this Dask cluster.", "nothing", "evaluate"
+    )
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        for name in self.by_model:
+            self.for_model(name)
+        return self

@@ -1,0 +1,61 @@
+"""Metrics over labelled tasks, as means of one value for each episode.
+
+Balanced accuracy and macro-F1 are not means of the episodes' scores. So each episode is given
+the metric plus its own influence on it. Those values have the metric as their mean and, to first
+order, its variance, so the race and the intervals treat every metric alike.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from evolog.events.tasks import Task
+from evolog.intervals import Floats
+from evolog.options import Metric
+
+_RARE = 0.3
+"""A label is rare if it has less than this part of an even share."""
+_FEWEST_OF_A_LABEL = 3
+
+
+def episode_values(
+    metric: Metric, labels: Sequence[str | None], given: Sequence[str | None], scores: Floats
+) -> Floats:
+    """`labels` are the tasks' own, and `given` those that the answers gave."""
+    if metric == "mean" or not len(scores):
+        return scores
+    numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
+    own, count = np.array([numbers[label] for label in labels]), len(numbers)
+    sizes, hits = np.bincount(own), np.bincount(own, scores)
+    if metric == "balanced":
+        by_label, influence = hits / sizes, scores / sizes[own]
+    else:
+        taken_for = np.array([numbers.get(label, count) for label in given])
+        misses = np.where(taken_for == own, 0, 1 - scores)
+        false_alarms = np.bincount(taken_for, misses, count + 1)[:count]
+        whole = sizes + hits + false_alarms
+        by_label = 2 * hits / whole
+        gain, loss = 2 * (sizes + false_alarms) / whole**2, np.append(by_label / whole, 0)
+        influence = gain[own] * scores - loss[taken_for] * misses
+    centred = influence - (np.bincount(own, influence) / sizes)[own]
+    values: Floats = by_label.mean() + len(scores) * centred / count
+    return values
+
+
+def task_weights(metric: Metric, tasks: Sequence[Task]) -> Floats:
+    """How much each task counts, with the average at 1."""
+    if metric == "mean":
+        return np.ones(len(tasks))
+    sizes = Counter(task.stratum for task in tasks)
+    return np.array([len(tasks) / len(sizes) / sizes[task.stratum] for task in tasks])
+
+
+def rare_label(labels: Sequence[str]) -> str | None:
+    """The rarest label, if a plain mean would hardly count it. A stray label is passed over."""
+    sizes = Counter(labels)
+    known = [label for label, size in sizes.items() if size >= _FEWEST_OF_A_LABEL]
+    rarest = min(known, key=sizes.__getitem__, default=None)
+    return (
+        rarest if rarest is not None and sizes[rarest] * len(known) < _RARE * len(labels) else None
+    )
