@@ -3,6 +3,7 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import networkx as nx
 
@@ -10,6 +11,7 @@ from evolog.canonical import random_stream
 from evolog.events.tasks import Split, Task
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+_TASKS_PER_STRATUM = 6
 
 
 def split_sizes(count: int, train_frac: float, test_frac: float) -> tuple[int, int, int]:
@@ -49,10 +51,7 @@ def split_tasks(
         if task.split:
             splits[task.split].append(task)
     free = [task for task in tasks if not task.split]
-    wanted = {
-        stratum: dict(zip(SPLITS, split_sizes(count, train_frac, test_frac), strict=True))
-        for stratum, count in Counter(task.stratum for task in free).items()
-    }
+    wanted = _quotas(Counter(task.stratum for task in free), train_frac, test_frac, seed)
     groups = related_groups(free)
     stream.shuffle(groups)
     seen = set(seen)
@@ -74,6 +73,25 @@ def split_tasks(
 def limited(tasks: Sequence[Task], limit: int, seed: int) -> list[Task]:
     """A seeded sample that keeps the proportions of the strata."""
     return _interleaved(tasks, random_stream(seed, "limit"))[:limit]
+
+
+def _quotas(
+    strata: Counter[str | None], train_frac: float, test_frac: float, seed: int
+) -> dict[str | None, dict[Split, int]]:
+    """How many tasks of each stratum each split should get."""
+    if strata.total() >= _TASKS_PER_STRATUM * len(strata):
+        return {
+            stratum: dict(zip(SPLITS, split_sizes(count, train_frac, test_frac), strict=True))
+            for stratum, count in strata.items()
+        }
+    # Rounded one by one, small strata would all err the same way, and could leave no test.
+    sizes = zip(SPLITS, split_sizes(strata.total(), train_frac, test_frac), strict=True)
+    turns = iter(sorted(((n + 0.5) / size, name) for name, size in sizes for n in range(size)))
+    order = sorted(strata, key=str)
+    random_stream(seed, "strata").shuffle(order)
+    return {
+        stratum: Counter(name for _, name in islice(turns, strata[stratum])) for stratum in order
+    }
 
 
 def _interleaved(tasks: Sequence[Task], stream: random.Random) -> list[Task]:

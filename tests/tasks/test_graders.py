@@ -16,7 +16,17 @@ from evolog.tasks.graders.answers import last_boxed
 from evolog.text import fenced_blocks
 
 LABELS = ("card_arrival", "card", "refund", "да", "诈骗", "合同诈骗", "盗窃")
-TEXT_GRADERS = ["exact", "number", "choice", "labels", "labels-f1", "f1", "drop", "lawbench"]
+TEXT_GRADERS = [
+    "exact",
+    "number",
+    "choice",
+    "labels",
+    "labels-f1",
+    "f1",
+    "drop",
+    "lawbench",
+    "json",
+]
 AFLOW_GRADERS = ["aflow-gsm8k", "aflow-drop", "aflow-math"]
 
 
@@ -50,6 +60,16 @@ def math_grader():
         ("The answer is 12. No, recheck. Answer: 18", "18"),
         ("Answer: 12. Wait, the correct answer is 18.", "18"),
         ("Answer: 18\nThis answer is consistent with step 2.", "18"),
+        ("Answer: 12. Wait, the answer is 18.", "18"),
+        ("Answer: 12\nWait, that's wrong. 9 * 2 = 18", "18"),
+        ("Answer: 12\n\nActually, it is 18.", "18"),
+        ("Answer: 12\nI take that back, as I cannot tell.", None),
+        ("\\boxed{12} Oops, 12 is wrong.", None),
+        ("<answer>12</answer>\nNo, wait. She has 18.", "18"),
+        ("Wait, that's wrong. Answer: 18\nIt took 3 steps.", "18"),
+        ("Answer: 18\nWait, let me check: 18 / 2 = 9. Good.", "18"),
+        ("Answer: 18\nSome get 12. That is wrong, as 6 are left.", "18"),
+        ("Answer: 18\nActually, it is a puzzle from 1950.", "18"),
         ("Answer: 18.5", "18.5"),
         ("It is 18. Done, thanks", "18"),
         ("2 125", "2125"),
@@ -166,6 +186,7 @@ def test_number_reads_any_whole_number(number, layout):
         (r"\boxed{A}. No. Answer: D", "D"),
         ("Answer: B, I think", "B"),
         ("Answer: A or B", None),
+        ("Answer: B\nSorry, I was wrong. It is C.", "C"),
         ("Answer: Both A and B", None),
         ("I do not know.", None),
         ("B\n\nA is a gas, and so is C", "B"),
@@ -201,6 +222,14 @@ def test_choice_reads_the_letter(reply, letter):
         ("exact", "The answer is no", "the answer is no", 1),
         ("exact", "Paris", "Paris or Lyon", 0),
         ("exact", "3.5", "35", 0),
+        ("exact", "-3", "Answer: −3", 1),
+        ("exact", "-3", "Answer: 3", 0),
+        ("exact", "ant; bee", "Answer: ant, bee", 1),
+        ("exact", "ant; bee", "Answer: bee, ant", 0),
+        ("exact", "Paris", "Answer: Paris\nNo, that is not right.", 0),
+        ("exact", "Paris", "Answer: Lyon\nCorrection: Paris", 1),
+        ("f1", "Oh. I was wrong about it.", "Answer: Oh. I was wrong about it.", 1),
+        ("labels", "refund", "Answer: refund\nActually, no. It is card.", 0),
         ("exact", ".", "", 0),
         ("exact", "div", "Answer: <div>", 0),
         ("exact", "init", "Answer: __init__", 0),
@@ -294,6 +323,53 @@ def test_scores(name, answer, reply, expected):
 
 
 @pytest.mark.parametrize(
+    ("labels", "reply", "named"),
+    [
+        ("A B C", "Answer: B. in a box", "B"),
+        ("A B C", "Answer: a and c", "A; C"),
+        ("0 1", "Answer: 1.0", "1"),
+        ("0 1", "Answer: -1", None),
+        ("0 1", "Answer: 0.1", None),
+        ("-1 0 1", "Answer: −1", "-1"),
+        ("1 2 3 4 5", "Answer: 4 out of 5", "4"),
+        ("1 2 3 4 5", "Answer: 4/5", "4"),
+    ],
+)
+def test_letters_and_integers_as_labels(labels, reply, named):
+    assert make("labels", tuple(labels.split())).extract(reply) == named
+
+
+ORDER = '{"item": "Lamp", "count": 1, "note": null, "to": {"rush": true}, "tags": ["a", "b"]}'
+
+
+@pytest.mark.parametrize(
+    ("changes", "lost", "expected"),
+    [
+        ({}, {}, 1),
+        ({"item": " lamp", "count": 1.0, "other": None}, {}, 1),
+        ({"to": {"rush": 1}}, {"to.rush": 0}, 0.8),
+        ({"count": "1", "note": "x"}, {"count": 0, "note": 0}, 0.6),
+        ({"tags": ["b", "a"]}, {"tags": 0}, 0.8),
+        ({"tags": ["a"]}, {"tags": 0.5}, 0.9),
+        ({"price": 3}, {"(extra fields)": 0}, 5 / 6),
+    ],
+)
+def test_json_gives_credit_for_each_field(changes, lost, expected):
+    given = json.dumps(json.loads(ORDER) | changes, indent=1)
+    reply = f'Not {{"item": "desk"}} but:\n```json\n{given}\n```\nSee [1].'
+    grade = asyncio.run(make("json").grade(task(ORDER), reply, None))
+    assert grade.parts == dict.fromkeys(["item", "count", "note", "to.rush", "tags"], 1) | lost
+    assert grade.score == pytest.approx(expected)
+    assert bool(grade.feedback) == bool(lost)
+
+
+def test_json_takes_lists_and_gives_nothing_to_prose():
+    assert score("json", '{"a": 1}; {"a": 2}', '[{"a": 1}, {"a": 3}]') == 0.5
+    assert score("json", "[]", "Answer: []") == score("json", "{}", "{}") == 1
+    assert score("json", ORDER, "A lamp.") == score("json", "{}", '{"a": 1}') == 0
+
+
+@pytest.mark.parametrize(
     ("reply", "letter"), [("Answer: Tin.", "A"), ("vitamin C", "B"), ("C", "C")]
 )
 def test_an_option_may_be_named_by_its_text(reply, letter):
@@ -362,12 +438,28 @@ def test_any_reply_gets_a_score_from_0_to_1(reply):
 
 
 @pytest.mark.parametrize(
-    "piece", ["1", "1,", "answer: ", " ", "\\boxed{", "1(", "`", "a.", "*", "\n答案：", "<answer>"]
+    "piece",
+    [
+        "[1",
+        '{"',
+        ". No, ",
+        "1",
+        "1,",
+        "answer: ",
+        " ",
+        "\\boxed{",
+        "1(",
+        "`",
+        "a.",
+        "*",
+        "\n答案：",
+        "<answer>",
+    ],
 )
 def test_a_long_repetitive_reply_is_graded(piece):
     # At this length a quadratic rule would run for minutes.
     reply = f"Answer: x {piece * (200_000 // len(piece))}`x "
-    for name in ["exact", "number", "choice", "labels", "drop", "aflow-math"]:
+    for name in ["exact", "number", "choice", "labels", "drop", "json", "aflow-math"]:
         assert score(name, "B" if name == "choice" else "7", reply) == 0
     assert fenced_blocks(reply.removeprefix("Answer: x ")) == []
 
@@ -389,6 +481,30 @@ def test_a_long_repetitive_reply_is_graded(piece):
         (r"$a = \boxed{-1}$ and $a = \boxed{2}.$", r"\boxed{2}", False),
         ("2", r"\boxed{1}, \boxed{2}", False),
         ("2", r"\boxed{1} is wrong; it is \boxed{2}", True),
+        ("2", r"\boxed{1} or \boxed{2}", False),
+        ("1", r"\boxed{1}. Wait, that is wrong.", False),
+        ("1", "\\boxed{1}\nOn checking,\nFinal answer: 2", False),
+        ("1", "\\boxed{1}\nAnswer: as in the box", True),
+        ("4", "\\boxed{4}\nCheck answer: 8 - 2 = 6", True),
+        ("4", "\\boxed{4}\nAnswer: 4 boxes of 3", True),
+        ("7 and 11", r"\boxed{11}", False),
+        ("7 and 11", r"\boxed{11, 7}", True),
+        ("11", "Answer: 7 or 11", False),
+        ("$1$, $2$, and $3$", r"\boxed{3}", False),
+        ("1, 2, 3", "The roots are $3$, $2$, and $1$.", True),
+        ("5", "Since $x=2$, the total is $5$.", True),
+        (r"3 \text{ cm}, 4 \text{ cm}", r"\boxed{3}", False),
+        (r"3 \text{ cm}, 4 \text{ cm}", r"\boxed{3, 4}", True),
+        ("1000", r"\boxed{1,000}", True),
+        (r"\pm 2", r"\boxed{2 \text{ or } -2}", True),
+        (r"1, 3, \ldots, n", r"\boxed{1, 3, 9, \ldots, 3^n}", False),
+        (r"1, 3, \ldots, n", r"\boxed{1,3,\dots,n}", True),
+        (r"\frac{1}{500!}", r"\boxed{\frac{1}{501!}}", False),
+        (r"\frac{\pi}{500!}", r"\boxed{\frac{\pi}{501!}}", False),
+        (r"\frac{3^{900}+1}{3^{901}}", r"\boxed{\frac{1}{3}}", False),
+        (r"[3, \infty)", r"\boxed{x \ge 3}", True),
+        (r"[3, \infty)", r"\boxed{x > 3}", False),
+        (r"(-\infty, 1) \cup (2, \infty)", r"\boxed{x < 1 \text{ or } x > 2}", True),
         ("(1, 2)", "(2, 1)", False),
         (r"\sqrt{12}", "Answer: 2√3", True),
         (r"4\pi", "Answer: 2**2*pi", True),

@@ -1,11 +1,16 @@
-"""A judge that gives no score: the run ends if one answer is the cause, and else pauses."""
+"""The check of a judge before a run, and what happens when it gives no score."""
 
+import asyncio
 import json
+import random
+import re
 
 import pytest
 
+from evolog.errors import BadInput, Paused
 from tests.support import sums
 from tests.support.runs import events
+from tests.tasks.test_choosing import fit
 
 ECHO = "async def solve(task):\n    return task.prompt"
 TASKS = [{"prompt": f"Topic {number}.", "answer": "Anything"} for number in range(12)]
@@ -45,3 +50,73 @@ def test_a_judge_that_often_fails_pauses_the_run(judged):
     status, episodes = judged(lambda call: verdict(4 if "Topic" in call.prompt else 1))
     assert status == "paused"
     assert len(episodes) <= 2
+
+
+class Judge:
+    """Services whose judge scores by `rule(is_right, stream)`, with one draw for each prompt."""
+
+    def __init__(self, rule, seed=0):
+        self.rule, self.seed, self.prompts = rule, seed, set()
+
+    async def judge(self, prompt, fields, usable):
+        self.prompts.add(prompt)
+        reference, response = re.findall(r"<(?:reference|response)-\w+>\n(.*)", prompt)
+        score = self.rule(reference == response, random.Random(f"{self.seed} {prompt}"))
+        return {"reasoning": "Compared.", "score": f"{min(max(score, 0), 1):.2f}"}
+
+
+def check(rule, runs=1, count=20, **options):
+    """For each seed, the message of the pause, if any, and the number of calls."""
+    answers, prompts = ([f"{word} {n}" for n in range(count)] for word in ("Reply", "Question"))
+    loaded, grader = fit(answers, prompts, "judge", **options)
+
+    async def once(judge):
+        try:
+            await grader.preflight(loaded.tasks, judge)
+        except Paused as pause:
+            assert pause.reason == "judge"
+            return str(pause), len(judge.prompts)
+        return None, len(judge.prompts)
+
+    return [asyncio.run(once(Judge(rule, seed))) for seed in range(runs)]
+
+
+RANDOM = {
+    "coin": lambda right, stream: stream.randrange(2),
+    "uniform": lambda right, stream: stream.random(),
+}
+NOISY = {
+    "errs one time in ten": lambda right, stream: right != (stream.random() < 0.1),
+    "wavers": lambda right, stream: stream.gauss(0.3 + 0.5 * right, 0.15),
+}
+
+
+@pytest.mark.parametrize("count", [1, 20])
+def test_a_sound_judge_is_checked_in_a_dozen_calls(count):
+    assert check(lambda right, _: right, count=count) == [(None, 12)]
+
+
+@pytest.mark.parametrize("rubric", [None, "Is it helpful?"])
+@pytest.mark.parametrize("name", [*RANDOM, *NOISY])
+def test_a_random_judge_is_caught_and_a_noisy_one_is_not(name, rubric):
+    paused = [message for message, _ in check((RANDOM | NOISY)[name], 50, rubric=rubric) if message]
+    assert len(paused) >= 48 if name in RANDOM else len(paused) <= 2
+    assert name in NOISY or "does not agree with itself" in paused[0]
+
+
+def test_a_judge_must_prefer_the_right_answer_unless_its_rubric_may_not_care(caplog):
+    [(message, calls)] = check(lambda *_: 1)
+    assert "does not prefer a task's own answer" in message and calls == 12
+    assert check(lambda *_: 1, rubric="Is it polite?") == [(None, 12)]
+    assert "does not prefer a task's own answer" in caplog.text
+
+
+def test_the_judge_is_compared_with_peoples_scores(tmp_path, caplog):
+    rows = "Question 1,Reply 1,5\nQuestion 2,No,1\nQuestion 3,The third reply,4\n"
+    (file := tmp_path / "scored.csv").write_text(f"question,answer,score\n{rows}")
+    assert check(lambda right, _: right, judge_check=file)[0][0] is None
+    assert "on 2 of 3 scored answers" in caplog.text
+    assert "row 4, people gave 0.75 and the judge 0.00 to 'The third reply'" in caplog.text
+    file.write_text("prompt,response,score\nQuestion 1,Reply 1,good")
+    with pytest.raises(BadInput, match="row 2 is not a number"):
+        check(None, judge_check=file)

@@ -20,6 +20,7 @@ GRADERS = {
     "f1": "overlap:F1Grader",
     "drop": "overlap:DropGrader",
     "math": "maths:MathGrader",
+    "json": "fields:JsonGrader",
     "judge": "judge:JudgeGrader",
     "python": "programming:PythonGrader",
     "script": "programming:ScriptGrader",

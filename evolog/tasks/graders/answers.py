@@ -36,15 +36,51 @@ _TAGGED = re.compile(
 )
 _BRACE = re.compile(r"(?P<box>\\(?:boxed|fbox) ?\{)|\\[\\{}]|[{}]")
 _OPENING = re.compile(r"(?:```\w*|\$\$|\\\[|\*\*)?")
+SECOND_THOUGHTS = re.compile(r"\b(?:wait|actually),", re.IGNORECASE)
+_INTERJECTIONS = r"(?:(?:but\ )?(?:wait|no|oops|hmm|sorry|actually)[,.!:—… -]{1,4}){1,3}"
+_IS_WRONG = r"(?:\ is|\ was|['’]s)(?:\ wrong|\ incorrect|(?:\ not|n['’]t)\ (?:right|correct))"
+# A sentence that takes an answer back, up to where any new answer begins.
+_WITHDRAWAL = re.compile(
+    rf"""
+    (?:(?<=[.!?…]\ )|(?<=\n)|(?<=[—–}}$])|(?<=\d,\ ))[*_(\ ]{{0,4}}
+    (?:(?:{_INTERJECTIONS})?
+        (?:(?:that|this|my)\ answer{_IS_WRONG}|scratch\ that|correction:
+          |I\ (?:was\ wrong|made\ (?:a\ mistake|an\ error)|miscalculated|take\ (?:that|it)\ back)
+          |I\ (?:withdraw|retract)\b)
+      |{_INTERJECTIONS}(?:\S{{1,20}}{_IS_WRONG}|(?:it\ should\ be|make\ that|I\ meant)\b
+          |(?=the\ answer\ (?:is|should\ be)\ (?!correct|right|consistent|indeed|still))
+          |it(?:['’]s|\ is)(?=\ (?!an?\ |correct|right|fine|true)\S++(?:\ \S++)?\Z))
+      |(?:wait|actually),?\ no[,.!:—]|no,?\ wait\b)
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_JSON_START = re.compile(r"""\{\s*+["}]|\[\s*+[-\d"\[\]{tfn]""")
+_MOST_BROKEN_JSON = 100
 
 
 def after_marker(reply: str) -> str | None:
     """What follows the last announcement of an answer, since a model may correct itself."""
     reply = reply.rstrip()
-    markers = [match for match in _MARKER.finditer(reply) if match.end() < len(reply)]
-    # A labelled answer outranks a later remark such as "this answer is consistent".
-    labelled = [match for match in markers if any(match.groups())]
-    return reply[(labelled or markers)[-1].end() :].strip() if markers else None
+    marker = _last_marker(reply)
+    return reply[marker.end() :].strip() if marker else None
+
+
+def announced_answer(text: str) -> str | None:
+    """As `after_marker`, but a passing "the answer is" or "Check answer:" does not count."""
+    if not ((marker := _last_marker(text.rstrip())) and any(marker.groups())):
+        return None
+    is_passing = not marker["final"] and text[: marker.start()].rstrip(" *_")[-1:].isalpha()
+    return None if is_passing else text[marker.end() :].strip()
+
+
+def standing(reply: str) -> str:
+    """The reply, or if it takes its last answer back, only what it says after that."""
+    reply = reply.strip()
+    marker, boxed = _last_marker(reply), boxes(reply)
+    stated = max(marker.end() + 1 if marker else 0, boxed[-1].stop if boxed else 0)
+    stated = max(stated, reply.rfind("</answer>"))
+    withdrawals = list(_WITHDRAWAL.finditer(reply, stated)) if stated else []
+    return reply[withdrawals[-1].end() :].lstrip(" \n.,;:!") if withdrawals else reply
 
 
 def final_answer(reply: str) -> str:
@@ -55,12 +91,16 @@ def final_answer(reply: str) -> str:
 def unwrapped(reply: str, reference: str = "") -> str:
     """What a JSON field, a tag or a translated marker holds, to be read as the reply itself.
 
-    Where the reference is wrapped too, the wrapping is part of the answer.
+    Where the reference is wrapped too, the wrapping is part of the answer. An answer that the
+    reply takes back is dropped.
     """
     reply = reply.strip()
-    if reference and unwrapped(reference) != reference.strip():
+    if reference and (unwrapped(reference) != reference.strip() or _WITHDRAWAL.search(reference)):
         return reply
-    return _answer_field(reply) or _tagged(reply) or _after_translated_marker(reply) or reply
+    if field := _answer_field(reply):
+        return field
+    reply = standing(reply)
+    return _tagged(reply) or _after_translated_marker(reply) or reply
 
 
 def is_marked(reply: str) -> bool:
@@ -98,6 +138,27 @@ def boxes(text: str) -> list[slice]:
         elif brace[0] == "}" and opened and (opening := opened.pop())["box"]:
             found.append(slice(opening.end(), brace.start()))
     return found
+
+
+def last_json(reply: str, openings: str = "{[") -> str | None:
+    """The text of the last JSON object or list that is not inside another."""
+    decoder, position, broken = json.JSONDecoder(strict=False), 0, 0
+    last: dict[str, str] = {}
+    while broken < _MOST_BROKEN_JSON and (start := _JSON_START.search(reply, position)):
+        try:
+            _, position = decoder.raw_decode(reply, start.start())
+        except (ValueError, RecursionError):
+            position, broken = start.start() + 1, broken + 1
+        else:
+            last[start[0][0]] = reply[start.start() : position]
+    return next((last[opening] for opening in openings if opening in last), None)
+
+
+def _last_marker(reply: str) -> re.Match[str] | None:
+    markers = [match for match in _MARKER.finditer(reply) if match.end() < len(reply)]
+    # A labelled answer outranks a later remark such as "this answer is consistent".
+    labelled = [match for match in markers if any(match.groups())]
+    return (labelled or markers)[-1] if markers else None
 
 
 def _answer_field(reply: str) -> str:

@@ -1,14 +1,17 @@
 """What a grader is, and what the engine lends it."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol
 
 from pydantic import AfterValidator
 
 from evolog.events.base import Frozen
 from evolog.events.tasks import GraderSpec, Language, Task
-from evolog.tasks.graders.answers import final_answer
+from evolog.tasks.graders.answers import final_answer, last_json
+from evolog.tasks.graders.labels import label_key, named_labels, split_labels
 
 if TYPE_CHECKING:
     from evolog.sandbox.confined import Confinement
@@ -77,6 +80,11 @@ class Grader(ABC):
 
     def __init__(self, spec: GraderSpec) -> None:
         self.spec = spec
+        self.options: dict[str, Any] = spec.options or {}
+        if isinstance(schema := self.options.get("schema"), dict):
+            self.schema = schema
+            shown = json.dumps(schema, ensure_ascii=False, sort_keys=True)
+            self.answer_format = f"End your reply with JSON that fits this JSON Schema: {shown}"
 
     def check(self, task: Task) -> None:
         """Raise `ValueError` if this grader cannot use the task's reference."""
@@ -93,11 +101,35 @@ class Grader(ABC):
 
     def label_of(self, task: Task) -> str | None:
         """Where each task has one label, this task's, spelled as in `Grade.label`."""
-        return None
+        if self.options.get("labels_per_task") != "one":
+            return None
+        labels = split_labels(task.answer)
+        return self._spellings.get(label_key(labels[0]), labels[0]) if len(labels) == 1 else None
+
+    def label_given(self, task: Task, result: str, score: float) -> str | None:
+        """Where each task has one label, the one that a graded result gave, for `Grade.label`.
+
+        The score has the last word, since a grader may accept or refuse more than reading shows.
+        """
+        right = self.label_of(task)
+        if right is None or score == 1:
+            return right
+        named = self._labels_in(task, result)
+        if len(named) != 1:
+            return None
+        is_refused = score == 0 and label_key(final_answer(result)) != label_key(right)
+        return None if named[0] == right and is_refused else named[0]
+
+    def _labels_in(self, task: Task, result: str) -> list[str]:
+        return named_labels(result, self.spec.labels)
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {label_key(label): label for label in self.spec.labels}
 
     def extract(self, result: str) -> str | None:
         """The answer that a result gives, if any. Votes count these, and `infer` prints one."""
-        return final_answer(result) or None
+        return (self.schema and last_json(result)) or final_answer(result) or None
 
     def ballot(self, result: str) -> str | None:
         """What a result counts as in a vote: equal answers give equal ballots."""

@@ -5,11 +5,13 @@ Then the answer is the cause, and its episode is counted as unusable.
 """
 
 import re
+from collections.abc import Sequence
 
 from evolog.canonical import digest
 from evolog.errors import Paused
 from evolog.events.tasks import Task
 from evolog.tasks.graders.base import Grade, Grader, Services, Unscorable
+from evolog.tasks.graders.judge_check import check_judge, report_agreement
 from evolog.text import clip
 
 PASS_OR_FAIL = "Pass or fail"
@@ -49,6 +51,22 @@ class JudgeGrader(Grader):
         if not (task.answer.strip() or self.spec.rubric):
             raise ValueError("the answer is empty, and there is no --rubric to judge by")
 
+    async def preflight(self, tasks: Sequence[Task], services: Services) -> None:
+        async def score(task: Task, response: str, draw: int) -> float | None:
+            try:
+                return (await self._ask(task, response, services, draw)).score
+            except Unscorable:
+                return None
+            except Paused as pause:
+                if pause.reason != "starved":
+                    raise
+                await self._ask(_CONTROL, _CONTROL.answer, services)
+                return None
+
+        await check_judge(score, tasks, bool(self.spec.rubric))
+        if scored := self.options.get("scored_answers"):
+            await report_agreement(score, scored)
+
     async def grade(self, task: Task, result: str, services: Services) -> Grade:
         try:
             grade = await self._ask(task, result, services)
@@ -63,11 +81,12 @@ class JudgeGrader(Grader):
         self._scored += 1
         return grade
 
-    async def _ask(self, task: Task, result: str, services: Services) -> Grade:
+    async def _ask(self, task: Task, result: str, services: Services, draw: int = 0) -> Grade:
         prompt = _PROMPT.format(
-            tag=digest(result, 8),  # A response cannot contain its own hash to close the tag.
+            # A response cannot contain its own hash to close the tag. Another tag is a new draw.
+            tag=digest([result, draw] if draw else result, 8),
             rubric=self.spec.rubric or _DEFAULT_RUBRIC,
-            prompt=task.prompt,
+            prompt=task.text,
             reference=task.answer or "(none: judge by the rubric alone)",
             response=clip(result, 100_000),
         )

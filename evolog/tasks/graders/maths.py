@@ -17,13 +17,17 @@ from pathlib import Path
 
 from evolog.errors import Paused
 from evolog.events.tasks import GraderSpec, Task
-from evolog.tasks.graders.answers import after_marker, boxes, unwrapped
+from evolog.tasks.graders.answers import after_marker, announced_answer, boxes, standing, unwrapped
 from evolog.tasks.graders.base import Grade, Grader, Services
 
 CPU_LIMIT_S = 5.0
 LONGEST_ANSWER = 2000
 # What stands between the boxes of one answer, as in "$a = \boxed{-1}$ and $a = \boxed{2}$".
-_BETWEEN_BOXES = re.compile(r"\}(?:[ $,]|\\[()]|and|\w ?=){1,20}\\boxed\{")
+_BETWEEN_BOXES = re.compile(
+    r"\}(?:[ $,;]|\\[()]|and|or|\\q?quad|\\text\{[ a-z]+\}|\w(?:_\d)? ?=){1,20}\\boxed\{"
+)
+_STATES_A_VALUE = re.compile(r"[\d\\]|^\S+$")
+_ONE_LINE = re.compile(r"(?!.*\\boxed)[\w\\($-].{0,200}")  # Most references, told quickly.
 _LAYOUT = re.compile(r"\s|\\left\b|\\right\b|\\[!,;]|(?<=\\)[dt](?=frac)")
 
 
@@ -37,21 +41,14 @@ class MathGrader(Grader):
         self._worker: subprocess.Popen[bytes] | None = None
 
     def check(self, task: Task) -> None:
+        if _ONE_LINE.fullmatch(task.answer):
+            return
         reference = self.extract(task.answer)
         if not reference or len(reference) > LONGEST_ANSWER:
             raise ValueError(r"the answer has no short final result; put it in \boxed{}")
 
     def extract(self, result: str) -> str | None:
-        if found := boxes(result):
-            last = [found.pop()]
-            while found and _BETWEEN_BOXES.fullmatch(result, found[-1].stop, last[-1].start):
-                last.append(found.pop())
-            return ", ".join(dict.fromkeys(result[box].strip() for box in reversed(last))) or None
-        result = unwrapped(result)
-        marked = after_marker(result.replace("\n#### ", "\nAnswer: "))
-        lines = [line.strip("* \t\r") for line in (marked or result).split("\n")]
-        stated = [line for line in lines if line not in ("", "$$", r"\[", r"\]")]
-        return stated[0 if marked else -1].removesuffix(".").strip("*") if stated else None
+        return final_result(result)
 
     def ballot(self, result: str) -> str | None:
         return _LAYOUT.sub("", self.extract(result) or "").strip("$") or None
@@ -95,6 +92,31 @@ class MathGrader(Grader):
             f"The math grader's process stopped ({cause}). "
             "Check that `import math_verify` works, then resume.",
         )
+
+
+def final_result(text: str) -> str | None:
+    """The last boxes, unless an answer is announced after them; else the answer's line."""
+    text = standing(text)
+    if found := boxes(text):
+        later = _stated_line(announced_answer(text[found[-1].stop :]) or "", 0)
+        repeats_box = re.search(
+            rf"(?<![\w.-]){re.escape(text[found[-1]][:200])}(?!\.?\w)", later or ""
+        )
+        if later and _STATES_A_VALUE.search(later) and not repeats_box:
+            return later
+        last = [found.pop()]
+        while found and _BETWEEN_BOXES.fullmatch(text, found[-1].stop, last[-1].start):
+            last.append(found.pop())
+        return ", ".join(dict.fromkeys(text[box].strip() for box in reversed(last))) or None
+    text = unwrapped(text)
+    marked = after_marker(text.replace("\n#### ", "\nAnswer: "))
+    return _stated_line(marked, 0) if marked else _stated_line(text, -1)
+
+
+def _stated_line(text: str, position: int) -> str | None:
+    lines = [line.strip("* \t\r") for line in text.split("\n")]
+    stated = [line for line in lines if line not in ("", "$$", r"\[", r"\]")]
+    return stated[position].removesuffix(".").strip("*") if stated else None
 
 
 def _start_worker() -> subprocess.Popen[bytes]:

@@ -53,6 +53,19 @@ _REMARK = re.compile(r"(?<=\d)([^\d()=]{0,30})\([^()]*\)")
 _CLAUSE_END = re.compile(r"[.,;]\s|\b(?:because|since)\b")
 _WORKING = re.compile(r"[*# ]*+(?:Step 1\b|1\. .*+(?:\n(?![*# ]*+[12]\. ).*+)*+\n[*# ]*+2\. )")
 _LONGEST_NUMBER = 300
+# One number and nothing else, as a reference would give it.
+QUANTITY = re.compile(
+    r"""
+    [-−+]?[$€£¥]?
+    (?:\d{1,99}(?:\.\d{1,99}|,\d\d?)?
+      |[1-9]\d{0,2}(?:,\d{3}){1,30}(?:\.\d{1,99})?
+      |[1-9]\d{0,2}(?:\.\d{3}){1,30},\d{1,99}
+      |[1-9]\d{0,2}(?:[\u00a0\u202f]\d{3}){1,30}(?:[.,]\d{1,99})?
+      |\.\d{1,99})
+    (?:[eE][-+]?\d{1,2}|/[1-9]\d{0,19}|%)?
+    """,
+    re.VERBOSE,
+)
 
 # Languages in which "2.125" is two thousand and "2,125" a little over two.
 DECIMAL_COMMA_LANGUAGES = frozenset({"de", "es", "fr", "ru"})
@@ -78,7 +91,7 @@ class NumberGrader(Grader):
     answer_format = 'End your reply with a line of the form "Answer: <number>".'
 
     def check(self, task: Task) -> None:
-        if not _reference(task.answer):
+        if not (QUANTITY.fullmatch(task.answer) or _reference(task.answer)):
             raise ValueError(f"the answer {task.answer[:40]!r} is not one number")
 
     def extract(self, result: str) -> str | None:

@@ -1,64 +1,45 @@
-"""Which built-in grader suits a set of answers."""
+"""Which built-in grader suits some references, found by trying graders on a sample of them.
+
+The look of the references says which graders to try. One passes if right replies, in their usual
+forms, get full marks and near misses do not.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
+from operator import attrgetter
+from typing import cast
 
-from evolog.events.tasks import Task
+from evolog.canonical import random_stream
+from evolog.concurrency import blocking
+from evolog.errors import Ambiguous
+from evolog.events.tasks import GraderSpec, Task
 from evolog.tasks.files.spans import alternatives
+from evolog.tasks.graders import Grader, Services, builtin_grader
 from evolog.tasks.graders.answers import UNSPACED
-from evolog.tasks.graders.text import split_labels
-from evolog.text import normalise
+from evolog.tasks.graders.fields import json_reference
+from evolog.tasks.graders.labels import NO_LABEL, count_labels, label_key, split_labels
+from evolog.tasks.graders.maths import final_result
+from evolog.tasks.graders.number import QUANTITY
+from evolog.text import clip
 
-# With a leading zero, as in 007, digits are a code and not a quantity.
-QUANTITY = re.compile(
-    r"""
-    [-−+]?[$€£¥]?
-    (?:(?:0|[1-9]\d{0,99})(?:\.\d{1,99}|,\d\d?)?
-      |[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?
-      |[1-9]\d{0,2}(?:\.\d{3})+,\d+
-      |[1-9]\d{0,2}(?:[\u00a0\u202f]\d{3})+(?:[.,]\d+)?
-      |\.\d{1,99})
-    (?:[eE][-+]?\d{1,2}|/[1-9]\d{0,19}|%)?
-    """,
-    re.VERBOSE,
-)
+__all__ = ["QUANTITY"]
+
 _LETTER = re.compile(r"\(?([A-Za-z])[).]?")
 _LATEX = re.compile(r"\\(?:boxed|[dt]?frac|sqrt|pi|circ|infty|left|text(?=\{))(?![A-Za-z])")
-_WORD = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{4}")
-_UNSPACED = re.compile(f"[{UNSPACED}]")
-_LONGEST_EXPRESSION = 150
-_MOST_LABELS = 300
+_WORD_OUTSIDE_LATEX = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{4}")
+# In a script without spaces, a word is about three characters.
+_WORD = re.compile(rf"[{UNSPACED}]{{1,3}}|(?<!\w)[^\W\d_][^\s,;]*")
+_INTEGER = re.compile(r"-?\d{1,9}")
+_OPPOSITES = {"<": ">", ">": "<", "+": "-", "-": "+", "*": "/", "=": "!="}
+_FORMS = ("{}", "Answer: {}", "Let me think.\n\n**Answer:** {}")
+_ROWS_LOOKED_AT = 1000
+_ROWS_TRIED = 40
+_ROWS_TRIED_WITH_SYMPY = 10
+_MOST_LABELS = 2000
 _LONGEST_LABEL_WORDS = 8
 _LONGEST_EXACT_WORDS = 3
-
-
-def suggest_grader(tasks: Sequence[Task]) -> str:
-    """One of `drop`, `number`, `choice`, `math`, `python`, `labels`, `exact` and `f1`."""
-    answered = [task for task in tasks if task.answer]
-    answers = [task.answer for task in answered]
-    if not answers:
-        return "exact"
-    if answers[0] in map(alternatives, answered[0].reference.values()):
-        return "drop"
-    if all(names_an_option(task.answer, task.prompt) for task in answered):
-        return "choice"
-    if _are_quantities(answers):
-        return "number"
-    if all(answer.startswith("assert ") for answer in answers):
-        return "python"
-    if are_mathematics(answers):
-        return "math"
-    if are_labels(answers):
-        return "labels"
-    long = sum(_length(answer) > _LONGEST_EXACT_WORDS for answer in answers)
-    return "f1" if long > len(answers) / 4 else "exact"
-
-
-def _length(text: str) -> float:
-    """In words. In a script without spaces, a word is about three characters."""
-    unspaced = 0 if text.isascii() else len(_UNSPACED.findall(text))
-    return max(len(text.split()), unspaced / 3)
 
 
 def names_an_option(answer: str, prompt: str) -> bool:
@@ -67,36 +48,198 @@ def names_an_option(answer: str, prompt: str) -> bool:
     return bool(letter and re.search(rf"(?<!\w){letter[1]}[).:]", prompt, re.IGNORECASE))
 
 
+LOOKS: dict[str, Callable[[Task], object]] = {
+    "drop": lambda task: task.answer in map(alternatives, task.reference.values()),
+    "python": lambda task: task.answer.startswith("assert "),
+    "choice": lambda task: names_an_option(task.answer, task.text),
+    "json": lambda task: json_reference(task.answer) is not None,
+    "number": lambda task: QUANTITY.fullmatch(task.answer.rpartition("####")[2].strip()),
+}
+"""Whether a reference looks like one that each grader takes."""
+
+
+def suggest_grader(tasks: Sequence[Task], places: Mapping[str, str] | None = None) -> str:
+    """The name of the first grader that passes. Raises `Ambiguous` if none does."""
+    answered = [task for task in tasks if task.answer]
+    rows = sample(answered)
+    if not rows:
+        return "exact"
+    labels = tuple(find_labels(answered))
+    faults: dict[str, list[tuple[Task, str]]] = {}
+    for name in _worth_trying(rows, bool(labels)):
+        if name in ("drop", "python"):  # The file's layout states the rule, or tests do.
+            return name
+        usual = [task for task in rows if name not in LOOKS or LOOKS[name](task)]
+        tried = usual[: _ROWS_TRIED_WITH_SYMPY if name == "math" else _ROWS_TRIED]
+        grader = builtin_grader(GraderSpec(name=name, labels=labels))
+        try:
+            faults[name] = blocking(_faults)(grader, tried, usual)
+        finally:
+            grader.close()
+        if are_strays(len(faults[name]), len(tried)):
+            return name
+    closest = sorted(faults, key=lambda name: len(faults[name]))[:2]
+    reasons = (
+        f"For {(places or {}).get(task.id, f'task {task.id}')}, {name} {fault}."
+        for name in closest
+        for task, fault in faults[name][:1]
+    )
+    raise Ambiguous(
+        f"No built-in grader passes the check on these references. {' '.join(reasons)} "
+        f"Choose --grader judge to have a model compare meanings, {' or '.join(closest)} "
+        "as the closest, or your own as file.py:function.",
+        "grader",
+        ["judge", *closest],
+    )
+
+
+def sample(tasks: Sequence[Task]) -> list[Task]:
+    """A bounded sample that does not depend on the order of the rows."""
+    ordered = sorted(tasks, key=attrgetter("id"))
+    return random_stream(0, "grader").sample(ordered, min(len(ordered), _ROWS_LOOKED_AT))
+
+
+def are_strays(count: int, total: int) -> bool:
+    """Whether so few rows differ that the rest decide: one of five or more, or one in twenty."""
+    return count <= max(total // 20, total >= 5)
+
+
+def find_labels(tasks: Sequence[Task]) -> Counter[str]:
+    """Each label's count, if the answers come from a list of short texts that mostly repeat."""
+    answers = Counter(task.answer for task in tasks)
+    if len({label for answer in answers for label in split_labels(answer)}) > 2 * _MOST_LABELS:
+        return Counter()
+    labels = count_labels(answers)
+    total = labels.total()
+    long = sum(
+        count
+        for label, count in labels.items()
+        if len(_WORD.findall(label)) > _LONGEST_LABEL_WORDS or label.startswith("{")
+    )
+    repeat = 1 < len(labels) <= min(_MOST_LABELS, total / 2)
+    if not (
+        repeat and Counter(labels.values())[1] <= max(total / 5, 1) and are_strays(long, total)
+    ):
+        return Counter()
+    numbers = [label for label in labels if QUANTITY.fullmatch(label)]
+    are_numbers = are_strays(total - sum(labels[number] for number in numbers), total)
+    return Counter() if are_numbers and not _are_classes(numbers, tasks) else labels
+
+
+def are_labels(answers: Sequence[str]) -> bool:
+    return bool(find_labels([Task(id="", prompt="", answer=answer) for answer in answers]))
+
+
 def are_mathematics(answers: Sequence[str]) -> bool:
     """Whether they are expressions or worked solutions, a fair share of them in LaTeX."""
     in_latex = sum(bool(_LATEX.search(answer)) for answer in answers if "\\" in answer)
     if in_latex <= len(answers) / 20:
         return False
-    unboxed = [answer for answer in answers if "\\boxed" not in answer]
-    in_words = sum(bool(_WORD.search(answer)) for answer in unboxed)
-    return in_words <= len(answers) / 4 and all(len(a) <= _LONGEST_EXPRESSION for a in unboxed)
+    in_words = sum("\\boxed" not in a and bool(_WORD_OUTSIDE_LATEX.search(a)) for a in answers)
+    return in_words <= len(answers) / 4
 
 
-def _are_quantities(answers: Sequence[str]) -> bool:
-    # GSM8K's layout gives the number after a worked solution.
-    spellings = {answer.rpartition("####")[2].strip() for answer in answers}
-    if not all(map(QUANTITY.fullmatch, spellings)):
+def _are_classes(numbers: Sequence[str], tasks: Sequence[Task]) -> bool:
+    """Whether numbers that repeat stand for classes, and are not results that happen to."""
+    keys = list(map(label_key, numbers))
+    if not all(map(_INTEGER.fullmatch, keys)):
         return False
-    # Beside 1.1, 1.10 is a version or a section.
-    return not any(
-        re.fullmatch(r"\d+\.\d*[1-9]0+", spelling) and spelling.rstrip("0") in spellings
-        for spelling in spellings
-    )
+    if len(keys) <= 3:
+        return True
+    operands = [tuple(re.findall(r"\d+", task.prompt)) for task in sample(tasks)]
+    if len(set(operands)) > 1 and are_strays(operands.count(min(operands)), len(operands) * 4):
+        return False  # Nearly every prompt has numbers of its own to work with.
+    values = sorted(map(int, keys))
+    are_numbered = values[0] in (0, 1) and values[-1] - values[0] < len(values)
+    return len(values) <= 10 or (are_numbered and len(tasks) >= 4 * len(values))
 
 
-def are_labels(answers: Sequence[str]) -> bool:
-    """Whether the answers come from a short list, most of which is seen more than once."""
-    counts = Counter[str]()
-    for answer, count in Counter(answers).items():
-        for label in split_labels(answer):
-            counts[normalise(label)] += count
-    return (
-        1 < len(counts) <= min(_MOST_LABELS, counts.total() / 2)
-        and sum(count == 1 for count in counts.values()) <= counts.total() / 5
-        and all(_length(label) <= _LONGEST_LABEL_WORDS for label in counts)
-    )
+def _worth_trying(rows: Sequence[Task], have_labels: bool) -> Iterator[str]:
+    """The graders to try, the most specific first."""
+    alike = [
+        name
+        for name, looks in LOOKS.items()
+        if are_strays(sum(not looks(task) for task in rows), len(rows))
+    ]
+    yield from (name for name in alike if name != "number")
+    is_mathematics = are_mathematics([task.answer for task in rows])
+    if have_labels and not is_mathematics:
+        yield "labels"
+    if "number" in alike:
+        yield "number"
+    yield from ("math", "f1") if is_mathematics else ("exact", "f1")
+
+
+async def _faults(
+    grader: Grader, tried: Sequence[Task], rows: Sequence[Task]
+) -> list[tuple[Task, str]]:
+    """The rows that a grader gets wrong, each with how."""
+    name, services = grader.spec.name, cast(Services, None)  # These graders use no service.
+    results = {task.id: _result(task.answer) for task in rows}
+    # In sorted order, each answer is followed by the one most like it.
+    ordered = sorted({_identity(result): result for result in results.values()}.items())
+    following = {key: other for (key, _), (_, other) in pairwise(ordered)}
+    is_prose = sum(map(_is_free_text, rows)) > len(rows) / 4
+
+    async def fault(task: Task) -> str | None:
+        async def score(answer: str, form: str = "Answer: {}") -> float:
+            return (await grader.grade(task, form.format(answer), services)).score
+
+        result = results[task.id]
+        for form in _FORMS:
+            if await score(result, form) < 1:
+                return f"does not give full marks to {clip(form.format(result), 80)!r}"
+        if is_prose and name == "exact" and _is_free_text(task):
+            return "gives nothing to a right answer in other words"
+        for miss in filter(None, [following.get(_identity(result)), *_near_misses(task, name)]):
+            if _identity(miss) != _identity(result) and await score(miss) == 1:
+                return f"gives full marks to the wrong answer {clip(miss, 80)!r}"
+        return None
+
+    return [(task, found) for task in tried if (found := await fault(task))]
+
+
+def _near_misses(task: Task, grader: str) -> Iterator[str]:
+    """The reference with another value, operator or order, or with a symbol too many."""
+    result = _result(task.answer)
+    yield re.sub(r"\d", lambda digit: str(int(digit[0]) % 9 + 1), result, count=1)
+    yield re.sub(r"\A0(?=\d)", "", result)  # 007 is a code, not a quantity.
+    yield re.sub(r"[<>*=]|(?<![^\W\d_])[-+]", lambda sign: _OPPOSITES[sign[0]], result, count=1)
+    yield re.sub(r"([(\[])([^,()\[\]]+), ?([^,()\[\]]+)", r"\1\3, \2", result, count=1)
+    if grader == "math":  # The terms of a sum may come in any order.
+        return
+    items = split_labels(result)
+    if len(items) == 1:
+        words = result.split(" ")
+        yield " ".join(reversed(words))
+        if len(result) > 1 and grader != "number" and not _WORD.search(result):
+            yield result if result.lstrip("-").isdigit() else f"{result} {words[-1]}"
+    elif _is_rearrangement(task):
+        yield "; ".join(reversed(items))
+
+
+def _result(answer: str) -> str:
+    """A reference without its working."""
+    is_worked = "\\boxed" in answer or "\n#### " in answer
+    return (is_worked and final_result(answer)) or answer
+
+
+def _identity(answer: str) -> str:
+    """Equal for two spellings of one answer."""
+    if answer != NO_LABEL and (data := json_reference(answer)) is not None:
+        return repr(data)
+    return re.sub(r"[ ,.]", "", label_key(answer))
+
+
+def _is_rearrangement(task: Task) -> bool:
+    """Whether an answer's words stand together in its prompt, in another order."""
+    words, prompt = (re.findall(r"\w+", text.casefold()) for text in (task.answer, task.prompt))
+    wanted = sorted(words)
+    runs = [prompt[i : i + len(words)] for i, word in enumerate(prompt) if word in words]
+    return words not in runs and any(sorted(run) == wanted for run in runs)
+
+
+def _is_free_text(task: Task) -> bool:
+    """Whether a right answer could be put in other words."""
+    is_long = len(_WORD.findall(clip(task.answer, 300))) > _LONGEST_EXACT_WORDS
+    return is_long and not _is_rearrangement(task)

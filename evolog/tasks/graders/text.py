@@ -4,25 +4,26 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache
-from itertools import takewhile
 
 from evolog.events.tasks import GraderSpec, Task
 from evolog.tasks.graders.answers import (
     IN_WORD,
+    SECOND_THOUGHTS,
     UNSPACED,
     after_marker,
     final_answer,
-    first_line,
     is_marked,
     short_answer,
     unwrapped,
 )
 from evolog.tasks.graders.base import Grade, Grader, Services
+from evolog.tasks.graders.labels import NO_LABEL, label_key, labels_of, named_labels, split_labels
 from evolog.text import fenced_blocks, normalise, well_formed
 
+__all__ = ["labels_of", "named_labels", "split_labels"]
+
 _WRAPPING = " \t\n*`\"'‘’“”"
-_STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
+_TYPEWRITER = str.maketrans("‘’“”−–‐", "''\"\"---")
 _MATHEMATICS = re.compile(r"\$+([^$]+)\$+|\\\((.+)\\\)")
 
 # "A" and "I" followed by a word are English, not options.
@@ -37,9 +38,7 @@ _SEVERAL_OPTIONS = re.compile(
     r"\W*+(?:[Bb]oth |[Ee]ither )?[A-Z][ )*]*+(?:[,;/]|or\b|and\b)[ (*]*+"
     r"[A-Z](?![\w'’]|\.\w| [a-z=])"
 )
-
-_BEFORE_LABEL = re.compile(r"\W*+(?:\w++\W{0,2}:\W*+)?")  # As in "**Category:** ".
-_SECOND_THOUGHTS = re.compile(r"\b(?:wait|actually),", re.IGNORECASE)
+_SAYS_NONE = re.compile(r"\W*(?:\[ *\]|(?:none|nothing|no labels?)\b)", re.IGNORECASE)
 
 
 class ExactGrader(Grader):
@@ -58,7 +57,8 @@ class ExactGrader(Grader):
     async def grade(self, task: Task, result: str, services: Services) -> Grade:
         reply = unwrapped(result, task.answer)
         short = _quoted_block(reply) or short_answer(reply)
-        readings = [result, final_answer(reply), short]
+        # A file's list of answers is joined with semicolons, and a model is not told so.
+        readings = [result, final_answer(reply), short, re.sub(", *", "; ", short)]
         if mathematics := _MATHEMATICS.fullmatch(short.strip("*. ")):
             readings.append("".join(mathematics.groups("")))
         return Grade(score=_bare(task.answer) in map(_bare, readings))
@@ -70,7 +70,7 @@ class ChoiceGrader(Grader):
     answer_format = 'End your reply with a line of the form "Answer: <letter>".'
 
     def check(self, task: Task) -> None:
-        if not lone_letter(task.answer):
+        if not right_letter(task):
             raise ValueError(f"the answer {task.answer[:40]!r} is not an option's letter")
 
     def extract(self, result: str) -> str | None:
@@ -82,7 +82,7 @@ class ChoiceGrader(Grader):
             return letter
         # A letter on a line of its own may open its explanation. Several are headings.
         opening = len(_OPTION_LINE.findall(answer)) == 1 and _OPTION_LINE.match(answer)
-        if opening and not _SECOND_THOUGHTS.search(answer):
+        if opening and not SECOND_THOUGHTS.search(answer):
             return opening[1]
         if _SEVERAL_OPTIONS.match(answer):
             return None
@@ -97,8 +97,14 @@ class ChoiceGrader(Grader):
         return _only(_UNSPACED_OPTION.findall(answer))
 
     async def grade(self, task: Task, result: str, services: Services) -> Grade:
-        chosen = _spelled_out(short_answer(unwrapped(result)), task.prompt) or self.extract(result)
-        return Grade(score=chosen == lone_letter(task.answer))
+        return Grade(score=self._labels_in(task, result) == [right_letter(task)])
+
+    def label_of(self, task: Task) -> str | None:
+        return right_letter(task)
+
+    def _labels_in(self, task: Task, result: str) -> list[str]:
+        chosen = _spelled_out(short_answer(unwrapped(result)), task.text) or self.extract(result)
+        return [chosen] if chosen else []
 
 
 class LabelsF1Grader(Grader):
@@ -108,24 +114,39 @@ class LabelsF1Grader(Grader):
 
     def __init__(self, spec: GraderSpec) -> None:
         super().__init__(spec)
+        self._per_task = self.options.get("labels_per_task")
+        several = 'If several labels apply, separate them with ";".'
+        how_many = {
+            "one": "Give exactly one label.",
+            "any": f'{several} If none applies, write "Answer: {NO_LABEL}".',
+        }
         self.answer_format = (
             f"The labels are: {'; '.join(spec.labels)}\n"
             'End your reply with a line of the form "Answer: <label>". '
-            'If several labels apply, separate them with ";".'
+            + how_many.get(self._per_task or "", several)
         )
 
     def check(self, task: Task) -> None:
-        if not split_labels(task.answer):
+        if not (task.answer.strip("; \n；")):
             raise ValueError("the answer names no label")
 
     def extract(self, result: str) -> str | None:
+        if self._per_task == "any" and self._says_none(result):
+            return NO_LABEL
         return "; ".join(sorted(named_labels(result, self.spec.labels))) or None
 
     async def grade(self, task: Task, result: str, services: Services) -> Grade:
-        wanted = split_labels(task.answer)
-        named = named_labels(result, (*self.spec.labels, *wanted))
-        right, given = set(map(_label_key, wanted)), set(map(_label_key, named))
-        return Grade(score=set_f1(given, right))
+        if not (wanted := split_labels(task.answer)):
+            return Grade(score=self._says_none(result))
+        if self._per_task == "any" and self._says_none(result):
+            return Grade(score=0)
+        unlisted = (label for label in wanted if label_key(label) not in self._spellings)
+        named = named_labels(result, (*self.spec.labels, *unlisted))
+        return Grade(score=set_f1(set(map(label_key, named)), set(map(label_key, wanted))))
+
+    def _says_none(self, result: str) -> bool:
+        answer = short_answer(unwrapped(result)).rpartition("\n")[2]
+        return bool(_SAYS_NONE.match(answer[:100])) and not named_labels(answer, self.spec.labels)
 
 
 class LabelsGrader(LabelsF1Grader):
@@ -136,38 +157,12 @@ class LabelsGrader(LabelsF1Grader):
         return grade if len(split_labels(task.answer)) > 1 else Grade(score=grade.score == 1)
 
 
-def split_labels(answer: str) -> list[str]:
-    return [label.strip() for label in re.split("[;；]", answer) if label.strip()]
-
-
-def labels_of(tasks: Iterable[Task]) -> tuple[str, ...]:
-    """The distinct labels in the tasks' answers, each as first spelled."""
-    labels: dict[str, str] = {}
-    for task in tasks:
-        for label in split_labels(task.answer):
-            labels.setdefault(_label_key(label), label)
-    return tuple(sorted(labels.values()))
-
-
-def named_labels(reply: str, labels: tuple[str, ...]) -> list[str]:
-    """The labels in a reply's answer. A label inside a longer one that matches is not named."""
-    spelling, pattern = _label_finder(labels)
-    inner = unwrapped(reply)
-    stated = after_marker(inner)
-    answer = stated or inner
-    lines = [_label_key(line) for line in answer.split("\n") if line.strip()]
-    is_list = all(re.match(r"(?:[-*•]|\d+\.)\s", line) for line in lines)
-    if is_list or (inner != reply.strip() and not stated):
-        found = []
-    elif stated:
-        found = list(takewhile(bool, pattern.findall(_label_key(first_line(stated)))))
-    else:
-        # A conclusion comes last, unless the first line, and no other, is a label alone.
-        leads = _alone(lines[0], pattern) and not any(_alone(line, pattern) for line in lines[1:])
-        line = lines[0 if leads and not _SECOND_THOUGHTS.search(answer) else -1]
-        found = list(filter(None, pattern.findall(line)))
-    found = found or pattern.findall(_label_key(answer))
-    return [spelling[key] for key in dict.fromkeys(found) if key]
+def right_letter(task: Task) -> str | None:
+    """The letter of the option that a reference gives, by its letter, its text or both."""
+    if letter := lone_letter(task.answer) or _spelled_out(task.answer, task.text):
+        return letter
+    both = _LISTED_OPTION.fullmatch(task.answer)
+    return both[1].upper() if both and _spelled_out(both[2], task.text) else None
 
 
 def set_f1(given: set[str], right: set[str]) -> float:
@@ -200,28 +195,6 @@ def _only(letters: Iterable[str]) -> str | None:
     return distinct.pop() if len(distinct) == 1 else None
 
 
-def _alone(line: str, labels: re.Pattern[str]) -> bool:
-    """Whether a line gives one label and says nothing more."""
-    if not ((label := labels.search(line)) and label[1]):
-        return False
-    return not line[label.end() :].strip("*.") and bool(
-        _BEFORE_LABEL.fullmatch(line, 0, label.start())
-    )
-
-
-@lru_cache(maxsize=1024)
-def _label_finder(labels: tuple[str, ...]) -> tuple[dict[str, str], re.Pattern[str]]:
-    """The labels by key, and a pattern that finds keys, and "" where a reason begins."""
-    spelling = {_label_key(label): label for label in reversed(labels)}
-    longest_first = "|".join(map(re.escape, sorted(spelling, key=lambda key: (-len(key), key))))
-    label = rf"(?<!{IN_WORD})(?<!\bno[tn][ -])({longest_first or '(?!)'})(?!{IN_WORD})"
-    return spelling, re.compile(rf"{label}|\b(?:because|since)\b")
-
-
-def _label_key(text: str) -> str:
-    return normalise(text.replace("_", " ")) or text
-
-
 def _bare(text: str) -> str:
     plain = normalise(text)
     bare = plain.strip(_WRAPPING).removesuffix(".").removesuffix("。").strip(_WRAPPING) or plain
@@ -229,4 +202,4 @@ def _bare(text: str) -> str:
         with suppress(ValueError, RecursionError):
             data = json.dumps(json.loads(bare), ensure_ascii=False, sort_keys=True)
             bare = normalise(well_formed(data))
-    return bare.translate(_STRAIGHT_QUOTES)
+    return bare.translate(_TYPEWRITER)

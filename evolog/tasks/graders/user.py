@@ -1,8 +1,9 @@
-"""The user's own grader: `grade(task, answer)`, which returns a score and perhaps feedback."""
+"""The user's own grader: `grade(task, answer)`, which returns a score, feedback and parts."""
 
 import inspect
 import math
 from collections.abc import Mapping
+from statistics import fmean
 from typing import Any
 
 from evolog import user_code
@@ -35,25 +36,35 @@ class UserGrader(Grader):
             returned = await user_code.call(self._function, task.model_copy(deep=True), result)
         except (Exception, SystemExit) as error:
             raise self._broken(task, f"raised {type(error).__name__}: {error}") from error
-        score, feedback = _parts(returned)
+        score, feedback, parts = _unpacked(returned)
         try:
-            if isinstance(score, str | bytes) or not math.isfinite(score):
-                raise ValueError
-        except (TypeError, ValueError, OverflowError):
+            named = {well_formed(str(name)): _finite(part) for name, part in parts.items()}
+            score = fmean(named.values()) if score is None else _finite(score)
+        except (AttributeError, TypeError, ValueError, OverflowError):
             shown = clip(repr(returned), 100)
-            raise self._broken(task, f"returned {shown}, which is not a finite number") from None
-        return Grade(score=float(score), feedback=well_formed(str(feedback or "")))
+            fault = "whose score and named parts must be finite numbers"
+            fault = "which is not a finite number" if parts == {} else fault
+            raise self._broken(task, f"returned {shown}, {fault}") from None
+        return Grade(score=score, feedback=well_formed(str(feedback or "")), parts=named or None)
 
     def _broken(self, task: Task, what: str) -> Paused:
         where = f"task {task.id} ({clip(task.prompt, 60)!r})"
         return Paused("grader", f"On {where}, {self.spec.name} {what}. Repair the grader.")
 
 
-def _parts(returned: Any) -> tuple[Any, Any]:
+def _unpacked(returned: Any) -> tuple[Any, Any, Any]:
+    """The score, the feedback and the parts."""
     if isinstance(returned, Grade):
-        return returned.score, returned.feedback
+        returned = dict(returned)
     if isinstance(returned, Mapping):
-        return returned.get("score"), returned.get("feedback")
+        parts = returned.get("parts")
+        return returned.get("score"), returned.get("feedback"), {} if parts is None else parts
     if isinstance(returned, tuple | list) and len(returned) == 2:
-        return returned[0], returned[1]
-    return returned, None
+        return returned[0], returned[1], {}
+    return returned, None, {}
+
+
+def _finite(number: Any) -> float:
+    if isinstance(number, str | bytes) or not math.isfinite(number):
+        raise ValueError
+    return float(number)
