@@ -57,5 +57,5 @@ def search(folder, validation, test, *, start_calls=None, **options):
         train_frac=0,
         early_stop=False,
         **files,
-        **options,
+        **{"method": "adas", **options},
     )

@@ -9,7 +9,7 @@ import evolog
 from evolog.log.reader import Log
 from evolog.projections.archive import Archive
 from tests.support import sums
-from tests.support.runs import METHODS, artifacts, cli, events, read
+from tests.support.runs import METHODS, MODELS, artifacts, cli, events, read
 
 SMALL = {"start": sums.program(40), "early_stop": False}
 
@@ -204,7 +204,7 @@ def test_the_bundle_is_frozen_before_the_test_is_opened(serve, tmp_path):
 
     test = [{"prompt": f"What is 9{n} + 1?", "answer": f"{int(f'9{n}') + 1}"} for n in range(5)]
     evolog.search(
-        sums.tasks(9), test=test, out=folder, model="m", base_url=serve(script).url, candidates=0
+        sums.tasks(9), test=test, out=folder, base_url=serve(script).url, candidates=0, **MODELS
     )
     assert seen == {(folder / "best.json").read_bytes()}
 

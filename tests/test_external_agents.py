@@ -17,10 +17,11 @@ from evolog.errors import BadInput
 from tests.sandbox import images
 from tests.support import sums
 from tests.support.endpoint import completion, error
-from tests.support.runs import MODELS, cli, events, read
+from tests.support.runs import cli, events, read
 from tests.support.sums import fenced
 from tests.tasks.test_harbor import SOLUTION, greeting
 
+MODELS = {"model": "solver", "proposer_model": "proposer", "method": "metan"}
 LOCALE = Path("/usr/lib/locale/C.utf8")
 HINT = "Let the library do it."
 LAYER = (

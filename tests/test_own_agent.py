@@ -20,9 +20,10 @@ import pytest
 import evolog
 from tests.support import sums
 from tests.support.endpoint import completion, error
-from tests.support.runs import MODELS, artifacts, cli, events, read, spawn
+from tests.support.runs import artifacts, cli, events, read, spawn
 
 KEY = "sk-the-real-key-0123456789"
+MODELS = {"model": "solver", "proposer_model": "proposer", "method": "mflow"}
 SMALL = {"train_frac": 0, "test_frac": 0.25, "repeats": 1, "concurrency": 2, "run_code": False}
 REWRITE = "Say more.\n" + sums.fenced(json.dumps({"prompts": {"system": "skill 100"}}), "json")
 
@@ -73,7 +74,7 @@ def measure(search):
 
     def run(script=sums.world, count=2, **options):
         defaults = {**SMALL, "candidates": 0, "test_frac": 0}
-        return search(script, sums.tasks(count), **defaults | options)
+        return search(script, sums.tasks(count), **MODELS | defaults | options)
 
     return run
 
@@ -243,7 +244,7 @@ def test_a_framework_agent_is_killed_and_resumed_without_paying_twice(serve, wri
 
     endpoint, run = serve(script), tmp_path / "run"
     tasks = sums.write_tasks(tmp_path / "tasks.jsonl", sums.tasks(8))
-    options = SMALL | {"candidates": 0, "test_frac": 0, "concurrency": 1, "model": "solver"}
+    options = SMALL | {"candidates": 0, "test_frac": 0, "concurrency": 1, **MODELS}
     given = {"agent": write(FRAMEWORK_AGENT), "base_url": endpoint.url, "out": run}
     with spawn("search", tasks, "--yes", **given, **options) as process:
         found = reached.wait(60)
@@ -562,7 +563,9 @@ def test_a_reply_is_cut_at_the_agents_own_cap_but_unusable_at_the_runs(measure):
 def test_candidates_share_the_agents_draws(search):
     twice = "async def solve(task):\n    return (await agent(task.prompt, prompts)).strip()"
     world = sums.proposing(sums.fenced(twice))
-    run = search(world, sums.tasks(4), agent=simple, **SMALL | {"candidates": 1, "test_frac": 0})
+    run = search(
+        world, sums.tasks(4), agent=simple, **MODELS | SMALL | {"candidates": 1, "test_frac": 0}
+    )
     assert (len(outcomes(run)), len(solver_calls(run.endpoint))) == (8, 4)
 
 

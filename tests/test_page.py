@@ -72,7 +72,10 @@ def runs(tmp_path_factory):
     with Endpoint(sums.world) as endpoint:
         return {
             method: evolog.search(
-                sums.tasks(24), out=folder / method, method=method, base_url=endpoint.url, **options
+                sums.tasks(24),
+                out=folder / method,
+                base_url=endpoint.url,
+                **options | {"method": method},
             )
             for method in METHODS
         }

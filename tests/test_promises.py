@@ -55,7 +55,7 @@ def whole(request, tmp_path_factory):
     tasks = sums.write_tasks(folder / "tasks.jsonl", sums.tasks(24))
     with Endpoint(sums.world) as endpoint:
         run = evolog.search(
-            tasks, out=folder / "run", method=request.param, base_url=endpoint.url, **SETTINGS
+            tasks, out=folder / "run", base_url=endpoint.url, **SETTINGS | {"method": request.param}
         )
     run.tasks, run.method, run.calls = tasks, request.param, len(endpoint.calls)
     assert run.summary().status == "done"
@@ -108,8 +108,7 @@ def test_kills_at_random_moments_change_nothing_and_repeat_only_calls_in_flight(
                 whole.tasks,
                 "--yes",
                 out=folder,
-                method=whole.method,
-                **SETTINGS,
+                **SETTINGS | {"method": whole.method},
                 **common,
             )
         moment = len(endpoint.calls) + stream.randrange(whole.calls // 8, whole.calls // 3)

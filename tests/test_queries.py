@@ -37,10 +37,9 @@ def run(request, tmp_path_factory):
         evolog.search(
             sums.tasks(),
             out=folder,
-            method=request.param,
             start=start,
             base_url=endpoint.url,
-            **MODELS | settings,
+            **MODELS | settings | {"method": request.param},
         )
     assert read(folder)["best"]["id"] != read(folder)["baseline"]["id"]
     return folder

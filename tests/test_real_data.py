@@ -36,7 +36,7 @@ def knowing(tasks):
 )
 def test_a_search_on_a_suite_finds_the_candidate_that_knows(serve, data, tmp_path, suite, method):
     endpoint = serve(knowing(load_suite(suite, SuiteOptions(data=data), 0).tasks))
-    options = {"method": method, "data": data, "limit": 3, "candidates": 1, "workers": 1, **MODELS}
+    options = {**MODELS, "method": method, "data": data, "limit": 3, "candidates": 1, "workers": 1}
     if suite == "mgsm":
         options["limit"] = 12
     cli("search", suite, "--yes", out=tmp_path, base_url=endpoint.url, **options)
@@ -70,7 +70,7 @@ def test_arc_is_selected_on_demonstrations_and_reported_on_test_pairs(serve, dat
         )
 
     options = {"method": "metan", "limit": 2, "candidates": 1, "base_url": serve(memorise).url}
-    cli("search", data / "arc-agi-2", "--yes", "--control", out=tmp_path, **options, **MODELS)
+    cli("search", data / "arc-agi-2", "--yes", "--control", out=tmp_path, **MODELS | options)
     summary = read(tmp_path)
     assert (summary["best"]["validation"], summary["best"]["test"]) == (1, 0)
     assert summary["oracle"] == {"validation": 1, "test": 0}

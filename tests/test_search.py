@@ -59,7 +59,7 @@ def test_a_dry_run_of_mgsm_needs_no_key_files_or_network(options, sizes, tmp_pat
     "options", [{}, {"exhaustive": True}, {"method": "mflow"}, {"method": "metan"}]
 )
 def test_the_estimated_range_holds_the_calls_made(search, options):
-    estimate = evolog.dry_run(sums.tasks(), **MODELS, candidates=2, **options).estimate
+    estimate = evolog.dry_run(sums.tasks(), **MODELS | options, candidates=2).estimate
     assert estimate.fewest_calls <= len(search(**options).endpoint.calls) <= estimate.most_calls
 
 
@@ -205,6 +205,7 @@ def test_bad_input_is_refused_with_its_cause_before_anything_is_made(
 def test_the_estimate_and_the_grader_come_before_confirmation(serve, tmp_path):
     endpoint, tasks = serve(), sums.write_tasks(tmp_path / "tasks.jsonl")
     options = {"model": "m", "base_url": endpoint.url, "out": tmp_path / "run", "candidates": 0}
+    options["method"] = "adas"
     shown = cli("search", tasks, **options, stdin="n\n", status=2).stderr
     assert shown.index("grader number") < shown.index("Estimate") < shown.index("Start?")
     assert not endpoint.calls

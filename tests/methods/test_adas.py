@@ -191,6 +191,7 @@ def test_hard_keeps_tasks_failed_twice_and_its_pass_is_reused(serve, tmp_path, m
     wrong = sum(sums.chance(task["prompt"]) >= sums.DEFAULT_SKILL for task in sums.tasks(60))
     options = {
         "model": "m",
+        "method": "adas",
         "base_url": endpoint.url,
         "candidates": 0,
         "hard": True,

@@ -27,7 +27,7 @@ def record(folder):
     }
     for name, (script, tasks, options) in runs.items():
         with Endpoint(script) as endpoint:
-            evolog.search(tasks, out=folder / name, base_url=endpoint.url, **MODELS, **options)
+            evolog.search(tasks, out=folder / name, base_url=endpoint.url, **MODELS | options)
         (folder / name / "report.html").unlink()
         record_export(folder / name)
 

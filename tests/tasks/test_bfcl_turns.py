@@ -237,8 +237,8 @@ def test_a_search_finds_the_agent_that_acts_and_replays(tasks, serve, tmp_path):
         '    return (await run_agent("worker"))["text"]\n'
     )
     endpoint = serve(proposing(fenced(persistent), solver=solver))
-    options = {"base_url": endpoint.url, "candidates": 1, "limit": 2, **MODELS}
-    cli("search", "bfcl-multi-turn", "--yes", method="mflow", out=tmp_path / "run", **options)
+    options = {"base_url": endpoint.url, "candidates": 1, "limit": 2, **MODELS, "method": "mflow"}
+    cli("search", "bfcl-multi-turn", "--yes", out=tmp_path / "run", **options)
     summary = read(tmp_path / "run")
     assert summary["baseline"]["test"] == 0 and summary["best"]["test"] == 1
     assert read(tmp_path / "run", "best.json")["rules"]["run_code"] is False
