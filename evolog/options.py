@@ -135,7 +135,7 @@ class OptionGroup(Frozen):
 class Settings(OptionGroup):
     """Everything that affects a run's decisions. Fixed for the run; a fork can change it."""
 
-    method: str = option("adas", "How to search: reflect, adas, mflow or metan.", common=True)
+    method: str = option("reflect", "How to search: reflect, adas, mflow or metan.", common=True)
     model: str = option(
         ...,
         "The model that solves tasks, or local:NAME.",

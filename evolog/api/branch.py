@@ -87,7 +87,7 @@ def fork(
             settings = _forked_settings(setup, so_far, options)
             started = _restarted(setup, settings, setup.suite)
             if started.mode == "search":
-                method_of(started, make_grader(setup.suite.grader), setup.tasks.values())
+                method_of(started, make_grader(setup.suite.grader), setup.tasks.values(), {})
             closing_events: list[Event] = [_forked_conditions(setup, started, settings, options)]
             if so_far.extended_to is not None and settings.method == setup.settings.method:
                 closing_events.append(d.SearchExtended(candidates=settings.candidates))

@@ -232,7 +232,10 @@ def _driver(run: OpenRun) -> Callable[[], Awaitable[None]]:
     if setup.started.mode == "evaluate":
         move = partial(rescoring.evaluate, run)
     else:
-        move = Search(run, method_of(setup.started, run.runtime.grader, setup.tasks.values())).move
+        move = Search(
+            run,
+            method_of(setup.started, run.runtime.grader, setup.tasks.values(), setup.first_prices),
+        ).move
     return lambda: rescoring.regrade(run) if run.archive.regrading else move()
 
 

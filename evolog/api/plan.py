@@ -17,10 +17,11 @@ from evolog.api.run import PathLike
 from evolog.bridge.host_code import HostCode, Reference
 from evolog.bridge.user_agent import agent_spec, agent_starts, require_agent, take_agent
 from evolog.engine.method import Method, RunInfo
+from evolog.engine.search import split_for
 from evolog.errors import BadInput
 from evolog.events.candidates import Bundle, Design
 from evolog.events.lifecycle import LOGIC_VERSION, ConditionsSet, RunStarted
-from evolog.events.models import Models
+from evolog.events.models import Models, Prices
 from evolog.events.tasks import Split, Task
 from evolog.methods import find_method
 from evolog.options import Conditions, Settings, settings_behind
@@ -32,7 +33,7 @@ from evolog.tasks.graders import Grader, make_grader
 from evolog.tasks.graders.choosing import GraderOptions, check_references, with_grader
 from evolog.tasks.loaded import Loaded, as_test, seen_among, with_limit, with_test
 from evolog.tasks.metrics import rare_label
-from evolog.tasks.splits import related_groups, split_tasks
+from evolog.tasks.splits import related_groups
 from evolog.tasks.suites import require_judge_model
 from evolog.text import normalise
 from evolog.trust import require_trusted_options, trust, trust_options
@@ -40,7 +41,8 @@ from evolog.trust import require_trusted_options, trust, trust_options
 _log = logging.getLogger("evolog")
 _FEWEST_TO_SHOW_A_GAIN = 20
 _EVALUATION_CALLS = 100
-USUAL_METHOD = "adas"
+_FEWEST_EXAMPLES = 6
+USUAL_METHOD = "reflect"
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,6 @@ def plan_search(
         ),
         agent=spec,
     )
-    method, sizes = method_of(started, grader, loaded.tasks), _sizes(parts, settings)
     conditions = options.conditions(settings)
     fixed = fix_conditions(started, conditions, code, task_files=loaded.files)
     if (
@@ -127,6 +128,7 @@ def plan_search(
         and len(fixed.prices.get("solver", ())) < len(started.models.solvers) > 1
     ):
         raise BadInput("--objective cost needs each model's price. Give --price NAME=IN,OUT.")
+    method, sizes = method_of(started, grader, loaded.tasks, fixed.prices), _sizes(parts, settings)
     characters = fmean(len(task.text) or 400 for task in loaded.tasks)
     expected = estimate(method, method.starts(started.starts), sizes, characters, fixed.prices)
     fixed = _capped(fixed, conditions, expected, settings.candidates)
@@ -196,9 +198,10 @@ def plan_evaluation(
     return Plan(started, loaded.tasks, fixed, code, sizes, tested[0], loaded.unused_columns)
 
 
-def method_of(started: RunStarted, grader: Grader, tasks: Iterable[Task]) -> Method:
+def method_of(started: RunStarted, grader: Grader, tasks: Iterable[Task], prices: Prices) -> Method:
     """A search's method, which refuses settings that do not suit it."""
     settings = Settings.restore(started.settings)
+    tasks = list(tasks)
     solved = (task.answer and not task.all_images for task in tasks if task.split != "test")
     info = RunInfo(
         settings,
@@ -208,7 +211,9 @@ def method_of(started: RunStarted, grader: Grader, tasks: Iterable[Task]) -> Met
         started.tools,
         started.agent,
         prompt=started.starts[0].candidate.prompts["system"] if started.searches_prompt else None,
-        has_examples=bool(started.examples) or any(solved),
+        has_examples=bool(started.examples) or sum(map(bool, solved)) >= _FEWEST_EXAMPLES,
+        single_label=all(grader.label_of(task) is not None for task in tasks),
+        prices=prices.get("solver", {}),
     )
     method = find_method(settings.method)
     if info.prompt is not None and not method.can_search_a_prompt:
@@ -366,9 +371,7 @@ def _split(
         loaded = replace(loaded, tasks=[task for task in loaded.tasks if task.id not in used])
 
     def split_without(marks: set[str]) -> dict[Split, list[Task]]:
-        return split_tasks(
-            loaded.tasks, settings.train_frac, settings.test_frac, settings.seed, marks
-        )
+        return split_for(find_method(settings.method), loaded.tasks, settings, marks)
 
     parts = split_without(seen)
     if opened := {mark for bundle in bundles for mark in bundle.opened or ()}:

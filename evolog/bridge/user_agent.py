@@ -83,7 +83,7 @@ class GivenAgent:
 
     @property
     def usual_method(self) -> str | None:
-        return "metan" if self.source.base_solver else "mflow"
+        return "metan" if self.source.base_solver else None
 
     @property
     def usual_task_calls(self) -> int:

@@ -14,12 +14,13 @@ from evolog.engine.scoreboard import Played, Scoreboard
 from evolog.events.candidates import Candidate
 from evolog.events.decisions import Probe
 from evolog.events.effects import EpisodeFinished, repeat_for
-from evolog.events.models import Price
 from evolog.events.tasks import Task
 from evolog.intervals import tidy
 from evolog.projections.archive import Archive, Entry
+from evolog.projections.breakdown import Breakdown
 from evolog.projections.calls import Call, calls_of
 from evolog.projections.episodes import full_marks
+from evolog.queries.copying import find_copies
 from evolog.runtime.calls import Caller, CallScope
 from evolog.runtime.candidates import candidate_id
 from evolog.runtime.programs import load_error
@@ -27,6 +28,7 @@ from evolog.sandbox.confined import Job
 
 _SURVEY_DRAWS = 10
 _TRY_OUT_TASKS = 4
+_EPISODES_BROKEN_DOWN = 500
 
 
 class Trace(NamedTuple):
@@ -59,6 +61,8 @@ class Desk:
         """Its position among the proposals of its generation."""
         self.runtime = run.runtime
         self.proposer = CallScope(self.runtime.effects, f"p{number}", Caller("proposer", "search"))
+        self.images: list[str] = []
+        """Those of the tasks that have been described for the proposer, which go with its prompt."""
         self._run = run
         self._journal = run.journal
         self._evaluator = run.evaluator
@@ -72,10 +76,6 @@ class Desk:
     def train_tasks(self) -> list[Task]:
         """The tasks that no candidate is ranked on."""
         return self._run.tasks("train")
-
-    def price(self, model: str) -> Price | None:
-        """As the run began, so that a price given on a resume changes no prompt."""
-        return self._run.setup.first_prices.get("solver", {}).get(model)
 
     def outlook(self, entry: Entry) -> float:
         """The score to choose parents by: it allows for how little of a candidate was measured."""
@@ -122,6 +122,15 @@ class Desk:
         position = int(self.scoreboard.columns[entry.id].scored.argmin())
         return self.trace(entry.id, *self.scoreboard.slots(position + 1)[-1]).feedback
 
+    def breakdown(self, entry: Entry) -> Breakdown | None:
+        """A candidate's results in the race, by label and by part."""
+        draws = self.scoreboard.slots(min(entry.episodes, _EPISODES_BROKEN_DOWN))
+        episodes = (self._evaluator.episode(entry.id, task.id, repeat) for task, repeat in draws)
+        return Breakdown.of(self.runtime.suite, self._run.setup.tasks, episodes)
+
+    def copies_validation(self, candidate: Candidate) -> bool:
+        return any(find_copies(self._run.setup, self.archive, [candidate]))
+
     def entry_of(self, candidate: Candidate) -> Entry | None:
         """The entry that already holds this candidate, if one does."""
         return self.archive.entries.get(candidate_id(candidate))
@@ -151,7 +160,8 @@ class Desk:
         await self._evaluator.measure(
             [EpisodeSpec(name, candidate, t, repeat, "probe") for t in tasks]
         )
-        return [Probe.of(self._evaluator.episode(name, task.id, repeat)) for task in tasks]
+        episodes = (self._evaluator.episode(name, task.id, repeat) for task in tasks)
+        return [Probe.of(episode) for episode in episodes if episode.outcome != "unmeasured"]
 
     async def try_out(self, candidate: Candidate) -> list[Trace]:
         """A draft's first few episodes of the race, which count for it if it is admitted."""

@@ -13,7 +13,7 @@ from evolog.engine.desk import Desk
 from evolog.events.base import Frozen
 from evolog.events.candidates import AgentSpec, Design
 from evolog.events.decisions import Probe, Rejection
-from evolog.events.models import Models
+from evolog.events.models import Models, Price
 from evolog.events.tasks import Split, Suite
 from evolog.options import Settings
 from evolog.projections.archive import Archive, Entry
@@ -33,6 +33,10 @@ class RunInfo:
     prompt: str | None = None
     """In a search of one prompt, its text."""
     has_examples: bool = False
+    single_label: bool = False
+    """Whether each task has exactly one label."""
+    prices: Mapping[str, Price] = field(default_factory=dict)
+    """The solvers', as the run began."""
 
     @property
     def tools(self) -> dict[str, str]:
@@ -69,7 +73,11 @@ class Method(ABC):
     """Otherwise the starts run a heat of their own, and the lift is measured against the best."""
     example_splits: ClassVar[tuple[Split, ...]] = ("train",)
     """The splits whose tasks its programs can use as examples."""
+    reads_train_only: ClassVar[bool] = False
+    """Its proposer never reads a validation task, so the run needs a train split."""
     can_search_a_prompt: ClassVar[bool] = False
+    steps_before_proposing: ClassVar[int] = 2
+    """How many steps of the race it waits for, to know which start to build on."""
 
     def __init__(self, info: RunInfo) -> None:
         self.info = info

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from evolog.concurrency import both, together
 from evolog.engine import held_out
@@ -15,13 +15,26 @@ from evolog.engine.scoreboard import Column, Scoreboard
 from evolog.engine.sender import SAMPLE_REQUEST
 from evolog.events import decisions as d
 from evolog.events.effects import CallAnswered
+from evolog.events.tasks import Split, Task
+from evolog.options import Settings
 from evolog.runtime.candidates import blast_radius, candidate_id
 from evolog.tasks.splits import split_tasks
 from evolog.text import clip
 
-_STEPS_BEFORE_PROPOSING = 2
 _REJECTIONS_IN_A_ROW = 12
 _UNUSABLE_PROPOSALS = 4
+
+
+def split_for(
+    method: type[Method], tasks: Sequence[Task], settings: Settings, seen: Iterable[str]
+) -> dict[Split, list[Task]]:
+    """Where a source fixes splits but no train split, a method that needs one takes a third."""
+    parts = split_tasks(tasks, settings.train_frac, settings.test_frac, settings.seed, seen)
+    has_problems = any(task.twin for task in tasks)
+    if method.reads_train_only and not (parts["train"] or has_problems):
+        free = [task.model_copy(update={"split": None}) for task in parts["validation"]]
+        parts = split_tasks(free, 1 / 3, 0, settings.seed) | {"test": parts["test"]}
+    return parts
 
 
 class Search:
@@ -54,8 +67,7 @@ class Search:
         tasks, hard = list(self._run.setup.tasks.values()), None
         if settings.hard:
             tasks, hard = await filter_hard(self._run.evaluator, tasks, settings.hard_keep)
-        fractions = (settings.train_frac, settings.test_frac)
-        parts = split_tasks(tasks, *fractions, settings.seed, started.seen)
+        parts = split_for(type(self._method), tasks, settings, started.seen)
         opened = set(started.opened)
         reused = opened and any(opened.intersection(task.fingerprints) for task in parts["test"])
         ids = {name: tuple(task.id for task in part) for name, part in parts.items()}
@@ -79,7 +91,9 @@ class Search:
         if archive.baseline_id is None and (baseline := self._settled_baseline()):
             return self._decide(d.BaselineChosen(candidate_id=baseline))
         allotted = self._allotted()
-        must_wait = self._settings.exhaustive or len(archive.steps) < _STEPS_BEFORE_PROPOSING
+        must_wait = (
+            self._settings.exhaustive or len(archive.steps) < self._method.steps_before_proposing
+        )
         if allotted and (must_wait or archive.stop_reason):
             return await self._step(await board.measure(allotted))
         if archive.stop_reason:

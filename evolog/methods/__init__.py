@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from evolog.engine.method import Method
 
 _BUILT_IN = {
+    "reflect": "evolog.methods.reflect.method:Reflect",
     "adas": "evolog.methods.adas.method:Adas",
     "mflow": "evolog.methods.mflow.method:MFlow",
     "metan": "evolog.methods.metan.method:MetaN",

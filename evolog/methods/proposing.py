@@ -1,22 +1,19 @@
-"""What every method needs to talk to its proposer: templates, retries, and shared wording."""
+"""What every method needs to talk to its proposer: templates, retries, and checks of a draft."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from string import Template
 from typing import Any, TypeVar
 
 from evolog.engine.desk import Desk, Trace
-from evolog.engine.method import RunInfo
-from evolog.events.candidates import Candidate
+from evolog.events.candidates import Candidate, Design
 from evolog.events.decisions import Rejection
-from evolog.models.chat import Request, conversation
-from evolog.projections.archive import Entry
+from evolog.models.chat import Message, Request, conversation, with_images
 from evolog.runtime.calls import Unusable
 from evolog.runtime.candidates import FROZEN
 from evolog.runtime.programs import MAX_PROGRAM_CHARACTERS
-from evolog.sandbox.monty import MEMORY_LIMIT_MB, TIME_LIMIT_S
 from evolog.text import clip, fenced_blocks
 
 T = TypeVar("T")
@@ -24,6 +21,7 @@ T = TypeVar("T")
 ROOM = 80_000
 """Characters of evidence in a prompt, until the proposer's context proves smaller."""
 _LEAST_ROOM = 1500
+_NAME_LINE = re.compile(r"(?im)^\W{0,6}name\W{0,3}:[ \t*]*(.+?)[ \t*]*$")
 
 
 class Invalid(Exception):
@@ -44,12 +42,31 @@ class NoReply(Invalid):
     reason = "unusable"
 
 
+class Crashes(Invalid):
+    def __init__(self, message: str, draft: Design, *, always: bool) -> None:
+        super().__init__(message)
+        self.usable = None if always else draft
+        """The draft, if it works on some tasks, for when no repair comes."""
+
+
 def render(package: str, name: str, /, **values: object) -> str:
     """A text file of the package, with its `$names` filled in and no gaps left by empty ones."""
     template = packaged_text(package, name)
     empty = [key for key, value in values.items() if value == ""]
     text = re.sub(rf"(?m)^\$({'|'.join(empty)})\n\n?", "", template) if empty else template
     return Template(text).substitute(values).strip()
+
+
+async def ask_proposer(desk: Desk, messages: list[Message], **options: Any) -> str:
+    """The first message takes the desk's images, unless the proposer cannot see."""
+    if desk.images:
+        try:
+            illustrated = [with_images(messages[0], desk.images), *messages[1:]]
+            return await desk.proposer.ask(Request(illustrated, **options))
+        except Unusable as unusable:
+            if unusable.problem not in ("rejected", "too_long"):
+                raise
+    return await desk.proposer.ask(Request(messages, **options))
 
 
 async def consult(
@@ -69,12 +86,10 @@ async def consult(
     while True:
         reply = ""
         try:
-            reply = await desk.proposer.ask(
-                Request(conversation(prompt(room) + correction), **options)
-            )
+            reply = await ask_proposer(desk, conversation(prompt(room) + correction), **options)
             return await read(reply)
         except Unusable as unusable:
-            if unusable.problem in ("too_long", "unanswered") and room > _LEAST_ROOM:
+            if is_too_long(unusable, room):
                 room //= 3
                 continue
             error: Invalid = NoReply(str(unusable))
@@ -85,6 +100,11 @@ async def consult(
             raise error
         shown = clip(reply, room // 8) or "(nothing usable)"
         correction = "\n\n" + render(__package__, "prompts/retry.md", reply=shown, error=error)
+
+
+def is_too_long(unusable: Unusable, room: int) -> bool:
+    """Whether a prompt with less evidence in it may get a reply."""
+    return unusable.problem in ("too_long", "unanswered") and room > _LEAST_ROOM
 
 
 def program_in(reply: str) -> str | None:
@@ -99,6 +119,15 @@ def prose_in(reply: str) -> str:
     return clip(reply.partition("```")[0].strip(), 1500)
 
 
+def presented(reply: str, candidate: Candidate, default_name: str) -> Design:
+    """A candidate with the name and the reasons that its reply gives."""
+    named = _NAME_LINE.search(prose := prose_in(reply))
+    rationale = _NAME_LINE.sub("", prose, 1).strip()
+    return Design(
+        name=named[1][:80] if named else default_name, rationale=rationale, candidate=candidate
+    )
+
+
 def refuse_frozen(fields: Iterable[str]) -> None:
     if frozen := sorted(FROZEN.intersection(fields)):
         raise Invalid(f"{', '.join(frozen)}: this is L0_FROZEN, and no proposal can change it")
@@ -111,85 +140,38 @@ async def refuse_unloadable(desk: Desk, candidate: Candidate) -> None:
         raise Invalid(error)
 
 
-def refuse_duplicate(desk: Desk, candidate: Candidate) -> None:
-    if twin := desk.entry_of(candidate):
-        raise Duplicate(f"it is the same as {twin.id} ({twin.name}), which is already scored")
+async def refuse_crashing(desk: Desk, draft: Design) -> None:
+    """Run a draft on a few tasks. The published protocols do not, so --exhaustive does not."""
+    if not (desk.scoreboard.race.exhaustive or desk.entry_of(draft.candidate)):
+        # Where a start crashed too, the cause is likely one that no draft can repair.
+        starts = (desk.scoreboard.raced(entry) for entry in desk.archive.starts)
+        excused = {episode.task.id for raced in starts for episode in raced if not episode.scored}
+        traces = await desk.try_out(draft.candidate)
+        refuse_crashes(draft, [trace for trace in traces if trace.task.id not in excused])
 
 
-def describe_tasks(info: RunInfo, desk: Desk) -> str:
-    samples = desk.runtime.examples.first(2) or [(desk.scoreboard.tasks[0].prompt, "")]
-    shown = [
-        f"<sample>\n{clip(prompt, 1500)}\n</sample>" + _reference(info, answer)
-        for prompt, answer in samples
+def refuse_crashes(draft: Design, traces: Sequence[Trace]) -> None:
+    """A solution that crashes is only a wrong answer. It is the candidate's own code that counts."""
+    errors = [
+        t.feedback
+        for t in traces
+        if t.episode.outcome == "failed" and t.episode.failure != "solution"
     ]
-    # An agent that works in the task's environment hands in no answer.
-    told = "" if info.agent and info.grader.tools else info.grader.answer_format
-    layout = told and f"A solver is told: {clip(told, 3000)}"
-    return "\n\n".join(filter(None, [info.suite.description, *shown, layout]))
-
-
-def describe_host(info: RunInfo, desk: Desk) -> str:
-    """The manual for writing programs, with only what this run offers."""
-    offers = [
-        info.agent
-        and "- `await agent(prompt, prompts)`: runs the user's own agent, which is the thing to "
-        "improve, and returns its answer. `prompts` is the dict of its named prompts: wherever it "
-        "would send one, the model gets your text instead. Its model calls count as yours, and it "
-        "raises RuntimeError if it fails.",
-        desk.runtime.examples.first(1)
-        and "- `examples(count, near=None)`: solved (prompt, answer) pairs, fit for `history`. "
-        "With `near=task.prompt`, the most similar ones.",
-        info.settings.run_code
-        and '- `await run_code(source, stdin="")`: runs full Python without a network. Returns a '
-        'dict of "stdout", "stderr" and "error" (None on success).',
-        info.suite.problems
-        and '- `await attempt(reply)`: grades a solution. Returns a dict of "score", "feedback" '
-        'and "crashed".',
-        *(f'- `await call_tool("{name}", {{...}})`: {text}' for name, text in info.tools.items()),
-        info.tools
-        and '- `(await run_agent("root"))["text"]`: an agent works on the task with those tools.',
-    ]
-    return render(
-        __package__,
-        "prompts/host.md",
-        offers="\n".join(offer for offer in offers if isinstance(offer, str)),
-        calls=info.settings.task_calls,
-        seconds=TIME_LIMIT_S,
-        megabytes=MEMORY_LIMIT_MB,
+    errors += (
+        str(step["error"]) for t in traces for step in t.steps if _is_newest_hook(draft, step)
     )
+    if errors:
+        message = f"it was run on {len(traces)} tasks, and failed on {len(errors)}: {clip(errors[0], 1000)}"
+        raise Crashes(message, draft, always=len(errors) >= len(traces))
 
 
-def describe_standing(desk: Desk, entry: Entry) -> str:
-    if (standing := entry.standing) is None:
-        return "not ranked yet"
-    everything = len(desk.scoreboard.tasks)
-    text = f"score {desk.outlook(entry):.3f}"
-    if not desk.scoreboard.race.exhaustive or standing.tasks < everything:
-        text += f" expected, measured {standing.mean:.3f} on {standing.tasks} of {everything} tasks"
-    text += f", 95% interval {standing.low:.3f} to {standing.high:.3f}"
-    text += f", {standing.calls_per_task:.1f} calls a task"
-    if standing.failed or standing.unusable:
-        text += f", {standing.failed + standing.unusable} of {standing.episodes} episodes failed"
-        text += f", the first with: {clip(desk.first_error(entry), 400)}"
-    return text
+def _is_newest_hook(draft: Design, step: Mapping[str, Any]) -> bool:
+    return "error" in step and step.get("depth") == 1 + len(draft.candidate.layers)
 
 
-def describe_trace(info: RunInfo, trace: Trace, room: int = 3000) -> str:
-    lines = [
-        f"<episode score={trace.episode.score:g}>",
-        f"Task: {clip(trace.task.prompt, room // 3)}" + _reference(info, trace.task.answer),
-        trace.result and f"Result: {clip(trace.result, room // 3)}",
-        trace.feedback and f"Feedback: {clip(trace.feedback, room // 3)}",
-        "</episode>",
-    ]
-    return "\n".join(filter(None, lines))
-
-
-def sample_misses(desk: Desk, entry: Entry, count: int) -> list[Trace]:
-    """Some of a candidate's episodes that fell short, each on another task."""
-    misses = list({miss.task.id: miss for miss in desk.misses(entry)}.values())
-    drawn = desk.random(f"misses of {entry.id}").sample(misses, min(count, len(misses)))
-    return [desk.trace(entry.id, miss.task, miss.repeat) for miss in drawn]
+def refuse_duplicate(desk: Desk, candidate: Candidate) -> None:
+    if same := desk.entry_of(candidate):
+        raise Duplicate(f"it is the same as {same.id} ({same.name}), which is already scored")
 
 
 def within(room: int, parts: Iterable[str]) -> list[str]:
@@ -201,11 +183,6 @@ def within(room: int, parts: Iterable[str]) -> list[str]:
         kept.append(part)
         room -= len(part)
     return kept
-
-
-def _reference(info: RunInfo, answer: str) -> str:
-    # A reference solution to a coding task would only be copied.
-    return f"\nReference: {clip(answer, 300)}" if answer and not info.grader.language else ""
 
 
 @cache

@@ -37,7 +37,17 @@ def write_bundle(setup: Setup, archive: Archive, folder: Path) -> list[Path]:
     if archive.best is None:
         return []
     bundle = bundle_of(setup, archive, archive.best)
+    # The user's own prompts, each ready to paste. In a search of one prompt it is the result.
+    prompts = bundle.candidate.prompts
+    files = {
+        f"best.prompt.{name}.txt": prompts[name]
+        for name in getattr(bundle.agent, "prompts", ())
+        if name in prompts
+    }
+    if setup.started.searches_prompt:
+        files = {"best.prompt.txt": prompts["system"]}
     return [
+        *(write_file(folder / name, text.encode()) for name, text in files.items()),
         write_file(folder / "best.json", canonical_json(bundle, indent=True)),
         write_file(folder / "best.py", readable(bundle.candidate).encode()),
     ]

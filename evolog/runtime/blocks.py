@@ -12,6 +12,9 @@ ROLES = ("Math Professor", "Grade School Teacher", "Math Enthusiast")
 Role = Annotated[str, Field(min_length=1, max_length=200)]
 
 
+Answer = Literal["reasoned", "direct", "label", "json", "alike"]
+
+
 class Solver(Frozen):
     """What every block that asks for an answer can be given."""
 
@@ -20,11 +23,14 @@ class Solver(Frozen):
     instruction: str = Field("", max_length=4000)
     """The system text of its answering calls."""
     temperature: float | None = Field(None, ge=0, le=2)
+    model: str | None = None
+    """Which solver answers, if not the first."""
     examples: int = Field(0, ge=0, le=16)
     """How many solved examples come before the task."""
     pick: Literal["nearest", "fixed"] = "nearest"
-    answer: Literal["reasoned", "direct", "label", "json"] = "reasoned"
-    """`direct` asks for the answer alone. `label` and `json` hold it to the labels or schema."""
+    answer: Answer = "reasoned"
+    """`direct` asks for the answer alone. `label` and `json` hold it to the labels or
+    the schema, and `alike` leaves its form to the examples."""
 
 
 class Cot(Solver):

@@ -17,6 +17,7 @@ _ASK_FOR = {
     "reasoned": r"\n\nThink step by step. {task.answer_format}",
     "direct": r"\n\nGive the answer without explanation. {task.answer_format}",
     "label": "",
+    "alike": "",
     "json": r"\n\n{task.answer_format}",
 }
 
@@ -96,10 +97,14 @@ def _answering_call(block: Solver, material: str, role: str) -> str:
     system = [f'f"Speak as this person: {role}. "'] if role else []
     if block.instruction:
         system.append(repr(block.instruction))
+    elif block.answer == "alike":
+        system.append('"Answer in the same way as before."')
     if system:
         arguments.append(f"system={' + '.join(system)}")
     if block.temperature is not None:
         arguments.append(f"temperature={block.temperature}")
+    if block.model:
+        arguments.append(f"model={block.model!r}")
     if block.examples:
         near = ", near=task.prompt" if block.pick == "nearest" else ""
         arguments.append(f"history=examples({block.examples}{near})")

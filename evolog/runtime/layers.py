@@ -73,12 +73,14 @@ class Library:
         return "\n".join([opening, *python, *bash])
 
     def used_by(self, script: str) -> list[str]:
-        return [
-            name
-            for name in self.names
-            if re.search(rf"\b{re.escape(name)}\b", script)
-            and not re.search(rf"\bdef {re.escape(name)}\b", script)
-        ]
+        """The functions that a script calls, directly or through each other."""
+        sources, used, pending = self.python | self.bash, set[str](), [script]
+        available = {n for n in sources if not re.search(rf"\bdef {re.escape(n)}\b", script)}
+        while pending:
+            called = available.intersection(re.findall(r"\w+", pending.pop())) - used
+            used |= called
+            pending += (sources[name] for name in called)
+        return sorted(used)
 
     def attach(self, script: str) -> str:
         """The script with the library ahead of it, so that it runs anywhere."""

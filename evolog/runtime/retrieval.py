@@ -1,13 +1,20 @@
 """Finding the solved examples that are most like a text, and the answers that they suggest."""
 
+import math
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from collections import Counter
 
-_NEIGHBOURS = 64
-_RIDGE = 0.3
-_MOST_CHARACTERS = 2000
+import numpy as np
+from numpy.typing import NDArray
+
+_NEIGHBOURS = 32
+_RIDGE = 1.0
+_MOST_CHARACTERS = 1000
+_TEXTS_COUNTED = 2000
+"""Enough to tell how common a run of characters is."""
 
 
 class Index:
@@ -20,7 +27,7 @@ class Index:
         self._bm25 = bm25s.BM25()
         if pairs:
             self._bm25.index([_runs(prompt) for prompt, _ in pairs], show_progress=False)
-        self._features = lru_cache(maxsize=4096)(_features)
+        self._vector = lru_cache(maxsize=4096)(self._tf_idf)
 
     def nearest(self, count: int, text: str, hidden: Collection[int] = ()) -> list[tuple[str, str]]:
         """By BM25, with the nearest last, where a model heeds it most."""
@@ -31,15 +38,63 @@ class Index:
         return [self._pairs[position] for position in reversed(shown)]
 
     def likely_answers(self, text: str, hidden: Collection[int] = ()) -> list[tuple[str, float]]:
-        return []
+        """The nearest examples' answers with their scores, the likeliest first.
+
+        It is a vote whose weights come from ridge regression, so that ten near copies of one
+        example do not count ten times.
+        """
+        if not (near := self.nearest(_NEIGHBOURS, text, hidden)[::-1]):
+            return []
+        vectors = [self._vector(prompt) for prompt, _ in near] + [self._tf_idf(text)]
+        _, columns = np.unique(np.concatenate([own for own, _ in vectors]), return_inverse=True)
+        rows = np.repeat(np.arange(len(vectors)), [len(own) for own, _ in vectors])
+        matrix = np.zeros((len(vectors), columns.max(initial=0) + 1))
+        matrix[rows, columns] = np.concatenate([weights for _, weights in vectors])
+        likeness = matrix @ matrix.T
+        weights = np.linalg.solve(
+            likeness[:-1, :-1] + _RIDGE * np.eye(len(near)), likeness[-1, :-1]
+        )
+        scores: dict[str, float] = {}
+        for (_, answer), weight in zip(near, weights.tolist(), strict=True):
+            scores[answer] = scores.get(answer, 0) + weight
+        # Rounded, since the last digits differ between processors.
+        rounded = [(answer, round(score, 3) + 0.0) for answer, score in scores.items()]
+        return sorted(rounded, key=lambda pair: -pair[1])
+
+    @cached_property
+    def _rarity(self) -> dict[str, tuple[int, float]]:
+        """Each known run's column and inverse document frequency."""
+        sample = self._pairs[:_TEXTS_COUNTED]
+        counts = Counter(run for prompt, _ in sample for run in _word_runs(prompt))
+        return {
+            run: (column, 1 + math.log((1 + len(sample)) / (1 + count)))
+            for column, (run, count) in enumerate(counts.items())
+        }
+
+    def _tf_idf(self, text: str) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+        """A unit vector, as its columns and their weights."""
+        rarity = self._rarity
+        known = [(*rarity[run], count) for run, count in _word_runs(text).items() if run in rarity]
+        weights = np.array([idf * (1 + math.log(count)) for _, idf, count in known])
+        columns = np.array([column for column, *_ in known], np.intp)
+        return columns, weights / (np.linalg.norm(weights) or 1)
 
 
-def _features(text: str) -> Any:
-    return None
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _runs(text: str) -> list[str]:
     """Runs of characters, which cope with typos and with scripts that have no spaces."""
-    padded = f" {' '.join(unicodedata.normalize('NFKC', text).casefold().split())} "
+    padded = f" {_plain(text)} "
     size = 4 if padded.isascii() else 2
     return [padded[start : start + size] for start in range(max(len(padded) - size + 1, 1))]
+
+
+def _word_runs(text: str) -> dict[str, int]:
+    """How often each run of two to five characters occurs within a word."""
+    words = (f" {word} " for word in re.findall(r"\w+", _plain(text[:_MOST_CHARACTERS])))
+    runs = (
+        w[n : n + size] for w in words for size in range(2, 6) for n in range(len(w) - size + 1)
+    )
+    return dict(Counter(runs))

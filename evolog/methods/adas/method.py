@@ -11,12 +11,12 @@ from evolog.engine.method import Method, Proposal, RunInfo
 from evolog.events.base import Frozen
 from evolog.events.candidates import Design
 from evolog.events.models import LOCAL_PREFIX
-from evolog.methods import proposing
+from evolog.methods import briefing, proposing
 from evolog.methods.adas import dgm
 from evolog.methods.adas.designs import read_design, show
-from evolog.methods.adas.edits import propose_edit
 from evolog.methods.adas.seeds import seven_seeds
-from evolog.methods.proposing import Invalid, consult, render
+from evolog.methods.edits import propose_edit
+from evolog.methods.proposing import Crashes, Invalid, consult, render
 from evolog.methods.tool_user import needs_tools, single_agent
 from evolog.projections.archive import Entry
 from evolog.text import clip
@@ -76,8 +76,8 @@ class Adas(Method):
             return render(
                 __package__,
                 "prompts/design.md",
-                tasks=proposing.describe_tasks(self.info, desk),
-                host=proposing.describe_host(self.info, desk),
+                tasks=briefing.describe_tasks(self.info, desk),
+                host=briefing.describe_host(self.info, desk),
                 angle=_ANGLES[desk.slot % len(_ANGLES)],
                 revision=revision,
                 **evidence(room),
@@ -89,15 +89,23 @@ class Adas(Method):
             proposing.refuse_duplicate(desk, design.candidate)
             return design
 
+        async def read_and_run(reply: str) -> Design:
+            await proposing.refuse_crashing(desk, design := await read(reply))
+            return design
+
         draft, error = None, Invalid()
         for template in _ROUNDS:
             revision = (
                 render(__package__, template, draft=_show(draft)) if template and draft else ""
             )
             try:
-                draft = await consult(
-                    desk, partial(prompt, revision), read, tries=3, temperature=0.8
+                reader = read_and_run if template == _ROUNDS[-1] else read
+                revised = await consult(
+                    desk, partial(prompt, revision), reader, tries=3, temperature=0.8
                 )
+                draft = _explained(revised, draft)
+            except Crashes as crashes:
+                draft, error = crashes.usable and _explained(crashes.usable, draft), crashes
             except Invalid as invalid:  # A bad round does not lose the draft before it.
                 error = invalid
         rejection = None if draft else error.rejection
@@ -105,13 +113,30 @@ class Adas(Method):
 
     def _describe(self, desk: Desk, entry: Entry) -> str:
         return clip(
-            f"{_show(entry.proposed.design)}\n{proposing.describe_standing(desk, entry)}", 8000
+            f"{_show(entry.proposed.design)}\n{briefing.describe_standing(desk, entry)}", 8000
         )
 
     def _misses(self, desk: Desk, entry: Entry, room: int) -> str:
-        traces = proposing.sample_misses(desk, entry, 3)
-        texts = proposing.within(room, (proposing.describe_trace(self.info, t) for t in traces))
-        return "\n\n".join([f"## Where {entry.name} falls short", *texts]) if texts else ""
+        traces = briefing.sample_misses(desk, entry, 3)
+        texts = proposing.within(
+            room, (briefing.describe_trace(self.info, desk, t) for t in traces)
+        )
+        parts = [
+            f"## Where {entry.name} falls short",
+            briefing.describe_breakdown(desk, entry),
+            *texts,
+        ]
+        return "\n\n".join(filter(None, parts)) if texts else ""
+
+
+def _explained(revised: Design, draft: Design | None) -> Design:
+    """A reflection talks of its own review, so a design that it only refines keeps its reasons."""
+    is_refined = draft and (revised.name == draft.name or revised.candidate == draft.candidate)
+    return (
+        revised.model_copy(update={"rationale": draft.rationale})
+        if draft and is_refined and draft.rationale
+        else revised
+    )
 
 
 def _show(design: Design) -> str:

@@ -16,7 +16,7 @@ from evolog.methods.metan.options import MetaNOptions
 from evolog.methods.metan.orchestrator import depth_of
 from evolog.methods.metan.solvers import base_solver
 from evolog.methods.patience import patience
-from evolog.methods.proposing import Invalid, consult
+from evolog.methods.proposing import Invalid, consult, refuse_crashing
 from evolog.projections.archive import Archive, Entry
 
 _GUARD_DRAWS = 3
@@ -66,22 +66,27 @@ class MetaN(Method):
         if options.consolidate:
             focus = orchestrator.choose_focus(desk, options, self.generation_size())
 
-        async def read(reply: str) -> Injection:
+        proposal = Proposal()
+
+        async def read(reply: str) -> None:
+            nonlocal proposal
             python = options.code_library and self.info.settings.run_code
             bash = python and self.info.grader.language == "bash"
             injection = read_injection(reply, parent.candidate, python=python, bash=bash)
             await drop_broken_functions(desk, injection, parent.candidate)
-            return injection
+            proposal = _child_of(parent, injection, desk.number)
+            if proposal.design and not focus:
+                await refuse_crashing(desk, proposal.design)
 
         prompt = Omega(self.info, options, desk, parent, focus).prompt
         temperature = orchestrator.temperature(options, desk.generation, child)
         try:
-            injection = await consult(
-                desk, prompt, read, tries=1, room=ROOM, temperature=temperature
-            )
-        except Invalid as unusable:
-            return Proposal(parent_id=parent.id, shown=[parent.id], rejection=unusable.rejection)
-        proposal = _child_of(parent, injection, desk.number)
+            tries = 1 if self.info.settings.exhaustive else 2
+            await consult(desk, prompt, read, tries=tries, room=ROOM, temperature=temperature)
+        except Invalid as invalid:
+            # A hook that fails only adds nothing, so its layer is kept, and the next Omega is told.
+            if proposal.design is None:
+                return Proposal(parent_id=parent.id, shown=[parent.id], rejection=invalid.rejection)
         if focus:  # With nothing added, this is a plain new draw of the parent.
             design = proposal.design or parent.proposed.design
             probes = await desk.probe(design.candidate, [focus])
@@ -102,8 +107,8 @@ class MetaN(Method):
         tasks, before = desk.scoreboard.tasks, desk.task_means(parent)
         size = orchestrator.gate_size(self._options.gate_tasks, depth_of(parent) + 1, len(tasks))
         for task in desk.random("gate").sample(tasks, size):
-            (probe,) = await desk.probe(child, [task])
-            if probe.score >= before.get(task.id, -math.inf) - self._options.gate_margin:
+            least = before.get(task.id, -math.inf) - self._options.gate_margin
+            if all(probe.score >= least for probe in await desk.probe(child, [task])):
                 return True
         return not size
 

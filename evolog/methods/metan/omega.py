@@ -13,7 +13,7 @@ from evolog.engine.desk import Desk, Trace
 from evolog.engine.method import RunInfo
 from evolog.events.decisions import ProposalRejected
 from evolog.events.tasks import Task
-from evolog.methods import proposing
+from evolog.methods import briefing, proposing
 from evolog.methods.metan.options import MetaNOptions
 from evolog.methods.metan.orchestrator import depth_of
 from evolog.projections.archive import Entry
@@ -26,6 +26,7 @@ ROOM = 4 * 98_000
 """Characters, at four a token."""
 _TRACE_SHARE = 0.65
 _SAMPLE = 20
+_OTHER_LAYERS = 12
 _EPISODES_READ = 200
 _FAILURE_CLASSES = {
     "Timeout": r"time ?out|timed out|time limit|computed for over",
@@ -66,6 +67,10 @@ def sample(failures: Sequence[T], successes: Sequence[T], stream: random.Random)
     return stream.sample(failures, failed) + stream.sample(successes, succeeded)
 
 
+def _one_for_each_task(traces: Sequence[Trace]) -> list[Trace]:
+    return list({trace.task.id: trace for trace in reversed(traces)}.values())[::-1]
+
+
 def budgets(room: int) -> tuple[int, int]:
     """The room for traces, and for the stack's code."""
     return round(room * _TRACE_SHARE), room - round(room * _TRACE_SHARE)
@@ -85,7 +90,7 @@ class Omega:
         return proposing.render(
             __package__,
             "prompts/omega.md",
-            tasks=proposing.describe_tasks(self.info, self.desk),
+            tasks=briefing.describe_tasks(self.info, self.desk),
             libraries="\n".join(libraries) if self.options.code_library else "",
             stack=self._stack(code_room),
             results=clip("\n".join(self._results()), trace_room // 4),
@@ -146,39 +151,54 @@ class Omega:
         return "\n\n".join([*reversed(proposing.within(room, [*shown, base])), *self._notes()])
 
     def _notes(self) -> list[str]:
-        """What was dropped from the parent's own layer, and from the last replies about it."""
+        """What was dropped from the parent's own layer, and the layers that have been tried."""
         tried = [
             p
             for p in self.desk.archive.proposals
             if p.origin and p.origin.parent_id == self.parent.id
         ]
         notes = list(self.parent.proposed.notes)
-        for proposal in tried[-3:]:
+        for proposal in tried[-_OTHER_LAYERS:]:
             if isinstance(proposal, ProposalRejected):
                 notes.append(f"An earlier layer for this stack was not kept: {proposal.detail}")
             else:
                 child = self.desk.archive.entries[proposal.candidate_id]
-                standing = proposing.describe_standing(self.desk, child)
+                standing = briefing.describe_standing(self.desk, child)
                 idea = clip(proposal.design.rationale, 300)
                 notes += [f"Already tried on this stack ({standing}): {idea}", *proposal.notes]
+        others = [
+            entry
+            for entry in self.desk.archive.active
+            if entry.parent_id not in (None, self.parent.id)
+            and entry.candidate.layers[-1:]
+            and entry.candidate.layers[-1] not in self.parent.candidate.layers
+        ]
+        for entry in others[-_OTHER_LAYERS:]:
+            standing = briefing.describe_standing(self.desk, entry)
+            notes.append(
+                f"Tried on another stack ({standing}): {clip(entry.proposed.design.rationale, 300)}"
+            )
         return notes
 
     def _results(self) -> list[str]:
         scores = [trace.episode.score for trace in self._traces]
         classes = Counter(map(failure_class, self._failures))
         lines = [
-            f"Overall: {proposing.describe_standing(self.desk, self.parent)}.",
+            f"Overall: {briefing.describe_standing(self.desk, self.parent)}.",
             f"Of {len(scores)} episodes, {len(self._failures)} fell short. The lowest score is "
             f"{min(scores):g}, the median {median(scores):g} and the highest {max(scores):g}.",
             *(f"- {name}: {count}" for name, count in classes.most_common()),
         ]
         by_category = defaultdict(list)
         for trace in self._traces:
-            if category := trace.task.metadata.get("category") or trace.task.stratum:
+            if category := trace.task.metadata.get("category") or (
+                not self.info.suite.grader.labels and trace.task.stratum
+            ):
                 by_category[str(category)].append(trace.episode.score)
         lines += [
             f"Mean for {c}: {fmean(s):.3f} ({len(s)})" for c, s in list(by_category.items())[:30]
         ]
+        lines += filter(None, [briefing.describe_breakdown(self.desk, self.parent)])
         if self._changes:
             rose = sum(change > self._threshold for change in self._changes.values())
             fell = sum(change < -self._threshold for change in self._changes.values())
@@ -203,15 +223,17 @@ class Omega:
         successes = [trace for trace in self._traces if id(trace) not in failed]
         chosen = [trace for trace in self._traces if trace.task == self.focus][:1]
         if not self.parent.candidate.layers:
-            chosen += sample(self._failures, successes, self.desk.random("traces"))
-            return list({id(trace): trace for trace in chosen}.values())
+            failures, successes = map(_one_for_each_task, (self._failures, successes))
+            return _one_for_each_task(
+                chosen + sample(failures, successes, self.desk.random("traces"))
+            )
         for commonest, _ in Counter(map(failure_class, self._failures)).most_common(1):
             typical = [trace for trace in self._failures if failure_class(trace) == commonest]
             chosen.append(self.desk.random("traces").choice(typical))
         worst = min(self._traces, key=lambda trace: self._changes.get(trace.task.id, 0))
         chosen += [worst] if self._changes.get(worst.task.id, 0) < 0 else []
         chosen.append(max(self._traces, key=lambda trace: trace.episode.score))
-        return list({id(trace): trace for trace in chosen}.values())[:3]
+        return _one_for_each_task(chosen)[:3]
 
     def _inspiration(self) -> list[str]:
         if not self.options.inspiration:
@@ -226,7 +248,7 @@ class Omega:
     def _show(self, trace: Trace) -> str:
         script = trace.result.rpartition(f"{LIBRARY_END}\n")[2]
         room = 9000 if self.info.suite.problems else 3000
-        return proposing.describe_trace(self.info, trace._replace(result=script), room)
+        return briefing.describe_trace(self.info, self.desk, trace._replace(result=script), room)
 
     def _request(self) -> str:
         if not self.parent.candidate.layers:
@@ -239,5 +261,5 @@ class Omega:
         else:
             request = "Look for a structural change, and roll back any layer that does harm."
         if self.focus:
-            request += f"\n\nThis layer will be tried on one task:\n{clip(self.focus.prompt, 3000)}"
+            request += f"\n\nThis layer will be tried on one task:\n{clip(self.focus.text, 3000)}"
         return request

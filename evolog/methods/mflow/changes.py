@@ -1,7 +1,7 @@
 """Reading an optimizer's reply as a change to its parent."""
 
-from collections.abc import Collection
-from typing import Annotated
+from collections.abc import Collection, Mapping
+from typing import Annotated, TypeVar
 
 from pydantic import Field, ValidationError
 
@@ -14,12 +14,15 @@ from evolog.runtime.programs import functions_in, parse
 from evolog.runtime.tools import dependencies
 from evolog.text import fenced_blocks, json_objects
 
+T = TypeVar("T")
+
 
 class _Change(Frozen):
     modification: str | None = None
-    prompts: dict[Name, str] | None = None
-    profiles: dict[Name, Profile] | None = None
+    prompts: dict[Name, str | None] | None = None
+    profiles: dict[Name, Profile | None] | None = None
     tools: Annotated[tuple[ToolDefinition, ...], Field(max_length=50)] | None = None
+    remove_tools: tuple[str, ...] = ()
 
 
 def read_change(reply: str, parent: Candidate, name: str, base_tools: Collection[str]) -> Design:
@@ -35,11 +38,21 @@ def read_change(reply: str, parent: Candidate, name: str, base_tools: Collection
         change = _Change.model_validate(found)
     except ValidationError as error:
         raise Invalid(describe(error)) from None
-    update = {part: value for part, value in change if value is not None and part != "modification"}
+    tools = {tool.name: tool for tool in (*parent.tools, *(change.tools or ()))}
+    update: dict[str, object] = {
+        "prompts": _merged(parent.prompts, change.prompts),
+        "profiles": _merged(parent.profiles, change.profiles),
+        "tools": tuple(tool for name, tool in tools.items() if name not in change.remove_tools),
+    }
     candidate = parent.revised(**update | ({"program": program, "blocks": None} if program else {}))
     _check_references(candidate, base_tools)
     rationale = (change.modification or prose_in(reply))[:1500]
     return Design(name=name, rationale=rationale, candidate=candidate)
+
+
+def _merged(old: Mapping[str, T], new: Mapping[str, T | None] | None) -> dict[str, T]:
+    """What is left out stays, and what is null goes."""
+    return {name: part for name, part in {**old, **(new or {})}.items() if part is not None}
 
 
 def _check_references(candidate: Candidate, base_tools: Collection[str]) -> None:

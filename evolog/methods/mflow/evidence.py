@@ -6,7 +6,7 @@ from evolog.canonical import canonical_json
 from evolog.engine.desk import Desk
 from evolog.engine.method import RunInfo
 from evolog.events.decisions import ProposalRejected
-from evolog.methods import proposing
+from evolog.methods import briefing
 from evolog.projections.archive import Entry
 from evolog.text import clip
 
@@ -29,19 +29,19 @@ def experience(desk: Desk, parent: Entry) -> list[str]:
         child = desk.archive.entries[proposal.candidate_id]
         signs = (child.estimate > parent.estimate, desk.outlook(child) > desk.outlook(parent))
         outcome = "Succeeded" if all(signs) else "Unclear" if any(signs) else "Failed"
-        lines.append(f"- {outcome}, {proposing.describe_standing(desk, child)}. {change}")
+        lines.append(f"- {outcome}, {briefing.describe_standing(desk, child)}. {change}")
     return lines
 
 
 def failures(desk: Desk, info: RunInfo, parent: Entry) -> list[str]:
     return [
-        proposing.describe_trace(info, trace)
+        briefing.describe_trace(info, desk, trace)
         + (
             f"\nIts steps: {clip(canonical_json(trace.steps).decode(), 1200)}"
             if trace.steps
             else ""
         )
-        for trace in proposing.sample_misses(desk, parent, 3)
+        for trace in briefing.sample_misses(desk, parent, 3)
     ]
 
 
@@ -66,7 +66,7 @@ def history(desk: Desk) -> list[str]:
 
 
 def _round(desk: Desk, entry: Entry) -> str:
-    line = f"- {entry.name}, {proposing.describe_standing(desk, entry)}"
+    line = f"- {entry.name}, {briefing.describe_standing(desk, entry)}"
     parent = desk.archive.entries.get(entry.parent_id or "")
     if parent is None or parent.standing is None:
         return line

@@ -7,13 +7,13 @@ from evolog.canonical import canonical_json
 from evolog.engine.desk import Desk
 from evolog.engine.method import Method, Proposal
 from evolog.events.candidates import Design
-from evolog.methods import proposing
+from evolog.methods import briefing, proposing
 from evolog.methods.mflow import evidence
 from evolog.methods.mflow.changes import read_change
 from evolog.methods.mflow.controller import parent_odds, stable_rounds
 from evolog.methods.mflow.root import root_design
 from evolog.methods.patience import patience
-from evolog.methods.proposing import Duplicate, Invalid, consult, render
+from evolog.methods.proposing import Crashes, Duplicate, Invalid, consult, render
 from evolog.projections.archive import Archive, Entry
 from evolog.runtime.tools import BUILT_IN
 
@@ -59,6 +59,8 @@ class MFlow(Method):
                     f"- Your last reply was rejected: {duplicate}",
                 )
             except Invalid as invalid:
+                if isinstance(invalid, Crashes) and invalid.usable:
+                    return Proposal(invalid.usable, parent.id, [parent.id])
                 rejection = invalid.rejection
                 break
             else:
@@ -68,6 +70,7 @@ class MFlow(Method):
     async def _read(self, desk: Desk, parent: Entry, reply: str) -> Design:
         design = read_change(reply, parent.candidate, f"Round {desk.number + 1}", self._tools())
         await proposing.refuse_unloadable(desk, design.candidate)
+        await proposing.refuse_crashing(desk, design)
         return design
 
     def _tools(self) -> dict[str, str]:
@@ -87,18 +90,23 @@ class MFlow(Method):
         return render(
             __package__,
             "prompts/optimize.md",
-            tasks=proposing.describe_tasks(self.info, desk),
-            host=proposing.describe_host(self.info, desk),
+            tasks=briefing.describe_tasks(self.info, desk),
+            host=briefing.describe_host(self.info, desk),
             tools="\n".join(f"- {name}{text}" for name, text in self._tools().items()),
             members=rules.members,
             depth=rules.depth,
             steps=rules.steps,
             history=section(evidence.history(desk)),
             name=parent.name,
-            standing=proposing.describe_standing(desk, parent),
+            standing=briefing.describe_standing(desk, parent),
             program=candidate.program.strip(),
             parts=canonical_json(parts).decode(),
             execution=section(evidence.execution(desk, parent)),
-            failures=section(evidence.failures(desk, self.info, parent)),
+            failures=section(
+                [
+                    briefing.describe_breakdown(desk, parent),
+                    *evidence.failures(desk, self.info, parent),
+                ]
+            ),
             experience=section([repeated, *evidence.experience(desk, parent)]),
         )

@@ -7,14 +7,17 @@ take turns, and only values that lead to a new candidate are on offer.
 from contextlib import suppress
 from typing import Any
 
+from pydantic import ValidationError
+
 from evolog.canonical import canonical_json
 from evolog.engine.desk import Desk
 from evolog.engine.method import Proposal, RunInfo
+from evolog.errors import describe
 from evolog.events.candidates import Candidate, Design
-from evolog.methods.adas.designs import from_blocks
 from evolog.methods.proposing import Duplicate, Invalid, consult, render
 from evolog.models.formats import object_schema
 from evolog.runtime import blocks
+from evolog.runtime.compiler import compile_blocks
 from evolog.text import clip, json_objects
 
 _FIELDS: dict[str, tuple[str, list[Any]]] = {
@@ -29,6 +32,19 @@ _FIELDS: dict[str, tuple[str, list[Any]]] = {
     "block": ("which structure should it have?", ["cot", "cot_sc", "reflexion", "step_back"]),
 }
 _SHARED = set(blocks.Solver.model_fields)
+
+
+def from_blocks(tree: Any, info: RunInfo) -> Candidate:
+    try:
+        block = blocks.BLOCKS.validate_python(tree)
+    except ValidationError as error:
+        raise Invalid(describe(error)) from None
+    if (calls := blocks.cost(block)) > info.settings.task_calls:
+        raise Invalid(f"it makes {calls} calls a task, and the cap is {info.settings.task_calls}")
+    candidate = compile_blocks(block, answer_only=info.grader.bare_answers)
+    if "choices=task.labels" in candidate.program and not info.suite.grader.labels:
+        raise Invalid('these tasks have no labels, so "answer" cannot be "label"')
+    return candidate
 
 
 async def propose_edit(desk: Desk, info: RunInfo) -> Proposal:
@@ -61,7 +77,7 @@ async def propose_edit(desk: Desk, info: RunInfo) -> Proposal:
     prompt = render(
         __package__,
         "prompts/edit.md",
-        sample=clip(desk.scoreboard.tasks[0].prompt, 300),
+        sample=clip((desk.train_tasks or desk.scoreboard.tasks)[0].text, 300),
         design=canonical_json(current).decode(),
         score=f"{desk.outlook(parent):.2f}" if parent else "an unknown amount",
         question=_FIELDS[field][0],

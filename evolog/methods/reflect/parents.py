@@ -1,0 +1,40 @@
+"""Which candidate to build on. One that wins tasks which the favourite loses stays in play."""
+
+from evolog.engine.desk import Desk
+from evolog.engine.method import RunInfo
+from evolog.projections.archive import Entry, comparable_costs
+
+_IN_REACH = 0.15
+"""How far below the favourite a parent may be, as a share of the scale."""
+_FEWEST_WINS = 2
+
+
+def choose_parent(desk: Desk, info: RunInfo) -> Entry:
+    """Every other proposal builds on the favourite, and the rest on those that complement it."""
+    pool = _contenders(desk)
+    favourite = max(pool, key=desk.outlook)
+    if desk.number % 2:
+        return favourite
+    if info.settings.objective == "cost":
+        costs = comparable_costs(entry.standing for entry in pool if entry.standing)
+        return min(pool, key=lambda entry: costs[entry.id])
+    wins = [_wins(desk, entry, favourite) for entry in pool]
+    return desk.random("parent").choices(pool, wins)[0] if any(wins) else favourite
+
+
+def complement_of(desk: Desk, parent: Entry) -> tuple[Entry, int, int] | None:
+    """The contender that wins most where the parent loses, with those wins and its losses."""
+    other = max(_contenders(desk), key=lambda entry: _wins(desk, entry, parent))
+    wins = _wins(desk, other, parent)
+    return (other, wins, _wins(desk, parent, other)) if wins >= _FEWEST_WINS else None
+
+
+def _contenders(desk: Desk) -> list[Entry]:
+    sound = [entry for entry in desk.measured if not entry.is_broken] or desk.measured
+    least = max(map(desk.outlook, sound)) - _IN_REACH * desk.scoreboard.span()
+    return [entry for entry in sound if desk.outlook(entry) >= least]
+
+
+def _wins(desk: Desk, entry: Entry, rival: Entry) -> int:
+    own, others = (desk.scoreboard.task_means(one.id) for one in (entry, rival))
+    return sum(own[task] > others[task] for task in own if task in others)
