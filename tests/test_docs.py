@@ -49,7 +49,7 @@ def test_the_commands_of_a_page_run(checkout, page):
     ]
     outputs = [cli(*command, stdin="y\n").stdout for command in commands]
     assert "repairs\n" in outputs
-    assert any("best seed" in output for output in outputs)
+    assert any("baseline" in output for output in outputs)
 
 
 def test_the_librarys_first_example_runs(checkout, capsys):

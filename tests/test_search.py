@@ -209,7 +209,7 @@ def test_the_estimate_and_the_grader_come_before_confirmation(serve, tmp_path):
     shown = cli("search", tasks, **options, stdin="n\n", status=2).stderr
     assert shown.index("grader number") < shown.index("Estimate") < shown.index("Start?")
     assert not endpoint.calls
-    assert "best seed" in cli("search", tasks, **options, stdin="y\n").stdout
+    assert "baseline" in cli("search", tasks, **options, stdin="y\n").stdout
 
 
 async def _async_grade(task, answer):

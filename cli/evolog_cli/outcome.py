@@ -1,15 +1,18 @@
 """How a run came out, in words: the table of scores, the verdict, the spend and what to do next."""
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
+from evolog.projections.breakdown import Breakdown
 from evolog.projections.spend import Account
 from evolog.queries.status import Status, known_usd
 from evolog.queries.summary import Scores, Summary
 from evolog.report.figures import counted, dollars, interval, score
-from evolog.report.verdict import caveats, ending, verdict
+from evolog.report.verdict import advice, caveats, ending, running_costs, verdict
 from evolog_cli.text import one_line, table
 
+_ROWS_SHOWN = 12
 _RAISE = {
     "max_calls": " --max-calls N",
     "budget_usd": " --budget-usd X",
@@ -25,9 +28,10 @@ def outcome(status: Status, folder: Path) -> list[str]:
     if status.method == "evaluate" and status.best and status.score is not None:
         spread = interval(status.best.test_low, status.best.test_high)
         lines += [f"Score {score(status.score)} ({spread}) on {counted(status.count, 'task')}."]
+        lines += [*_breakdown(status.breakdown), *caveats(status)]
     elif status.baseline:
-        remarks = filter(None, [verdict(status), *caveats(status)])
-        lines += ["", _scores(status, status.baseline), "", *remarks]
+        remarks = filter(None, [verdict(status), *caveats(status), running_costs(status)])
+        lines += ["", _scores(status, status.baseline), *_breakdown(status.breakdown), "", *remarks]
     run = shlex.quote(str(folder))
     if set(status.proposals) != {"kept"}:
         counts = ", ".join(f"{count} {fate}" for fate, count in status.proposals.items())
@@ -38,7 +42,11 @@ def outcome(status: Status, folder: Path) -> list[str]:
             f"and {status.episodes['unusable']} had an unusable reply. "
             f"`evolog failures {run} CANDIDATE` shows why."
         )
-    return [*lines, spent(status.spend, status.inherited_calls)]
+    return [
+        *lines,
+        spent(status.spend, status.inherited_calls),
+        *filter(None, [advice(status, run)]),
+    ]
 
 
 def next_steps(status: Status, folder: Path) -> list[str]:
@@ -78,28 +86,43 @@ def spent(account: Account, inherited: int = 0) -> str:
 
 
 def _scores(summary: Summary, baseline: Scores) -> str:
-    def row(title: str, scores: Scores) -> list[str]:
-        partial = scores.validation_tasks < summary.tasks["validation"]
-        return [
-            title,
-            f"{one_line(scores.name, 32)} ({scores.id[:8]})",
-            score(scores.validation) + (f" on {scores.validation_tasks}" if partial else ""),
-            score(scores.test),
-            interval(scores.test_low, scores.test_high),
-        ]
-
-    lift, rows = summary.lift, [row("best seed", baseline)]
-    if summary.best and summary.best.id not in (
-        baseline.id,
-        summary.best_searched and summary.best_searched.id,
-    ):
-        rows.append(row("best", summary.best))
-    if summary.best_searched:
-        rows.append(row("best searched", summary.best_searched))
-        lifts = (score(lift.validation, signed=True), score(lift.test, signed=True))
-        both = (summary.best_searched, baseline)
-        estimated = any(s.validation_tasks < summary.tasks["validation"] for s in both)
-        note = "validation estimated" if estimated else ""
-        rows.append(["lift", note, *lifts, interval(lift.low, lift.high, signed=True)])
+    best, searched, lift = summary.best, summary.best_searched, summary.lift
+    shown = {
+        "baseline": baseline,
+        "best start": summary.best_start,
+        "best proposal": searched,
+        "strongest": summary.cost and summary.cost.strongest,
+        "winner" if summary.status == "done" else "best so far": best,
+    }
+    rows = {}
+    for title, scores in shown.items():
+        if scores and not (scores.id == baseline.id and rows):
+            partial = scores.validation_tasks < summary.tasks["validation"]
+            rows.pop(scores.id, None)  # A candidate has one row, under its last title.
+            rows[scores.id] = [
+                title,
+                f"{one_line(scores.name, 32)} ({scores.id[:8]})",
+                score(scores.validation) + (f" on {scores.validation_tasks}" if partial else ""),
+                score(scores.test),
+                interval(scores.test_low, scores.test_high),
+            ]
+    if best and best.id != baseline.id and lift.test is not None:
+        spread = interval(lift.low, lift.high, signed=True)
+        rows["lift"] = ["lift", "", "", score(lift.test, signed=True), spread]
     sizes = [f"{name} ({summary.tasks[name]})" for name in ("validation", "test")]
-    return table(["", "", *sizes, "95% interval"], rows, left=(0, 1))
+    return table(["", "", *sizes, "95% interval"], list(rows.values()), left=(0, 1))
+
+
+def _breakdown(found: Breakdown | None) -> Iterator[str]:
+    """The worst rows. `summary.json` has them all."""
+    if found and found.labels:
+        rows = [[r.label, r.episodes, score(r.recall), score(r.precision)] for r in found.labels]
+        yield "\n" + table(["label", "test tasks", "recall", "precision"], rows[:_ROWS_SHOWN])
+        if hidden := len(rows[_ROWS_SHOWN:]):
+            yield f"... and {counted(hidden, 'label')} with no lower recall."
+    if found and found.confusions:
+        pairs = (f"{c.label} for {c.given or 'no label'} ({c.count})" for c in found.confusions[:3])
+        yield one_line(f"It most often took {', '.join(pairs)}.", 300)
+    if found and found.parts:
+        parts = [[name, score(mean)] for name, mean in found.parts.items()]
+        yield "\n" + table(["part", "test"], parts[:_ROWS_SHOWN])

@@ -123,6 +123,8 @@ class ResumeOptions(_OwnCode, _Solver, _Conditions, total=False):
 
 class RegradeOptions(_Scoring, _Conditions, total=False):
     rubric: str | None
+    schema: Any
+    judge_check: Any
 
 
 class ForkOptions(_Solver, _Scoring, _Search, _Conditions, total=False):

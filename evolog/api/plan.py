@@ -270,7 +270,10 @@ def _settled(
                 f"--metric {settings.metric} needs one label for each task, and these tasks' "
                 "answers are not labels. Leave it out, or give --grader labels."
             )
-    elif not (options.get("metric") or loaded.published) and (rare := rare_label(labels)):
+    # An option's letter is no class, so a rare one means nothing.
+    elif not (options.get("metric") or loaded.published or grader.spec.name == "choice") and (
+        rare := rare_label(labels)
+    ):
         usual = usual | {"metric": "balanced"}
         _log.warning(
             f"Only {labels.count(rare)} of {len(labels):,} tasks have the label {rare!r}, so the "
@@ -407,7 +410,9 @@ def _sizes(parts: dict[Split, list[Task]], settings: Settings) -> dict[str, int]
 def _adopt_grader(code: HostCode, bundle: Bundle) -> None:
     own = bundle.suite.grader
     if code.grader_spec:
-        code.grader_spec = code.grader_spec.model_copy(update={"labels": own.labels})
+        code.grader_spec = code.grader_spec.model_copy(
+            update=own.model_dump(include={"labels", "options"})
+        )
     elif own.is_users:
         raise BadInput(f"A bundle never loads code, so give its grader, {own.name}, with --grader.")
     else:

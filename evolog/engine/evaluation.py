@@ -217,6 +217,8 @@ class Evaluator:
         except (Unusable, Unscorable) as error:
             return self._graded("unusable", "judge", Grade(score=0, feedback=str(error)))
         solution.settle()
+        if label := self.runtime.grader.label_given(host.task, result, grade.score):
+            grade = grade.model_copy(update={"label": label})
         if grade.crashed:
             return self._graded("failed", "solution", grade)
         return self._graded("scored", None, grade)

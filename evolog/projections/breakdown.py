@@ -43,11 +43,11 @@ class Breakdown(Frozen):
         """None if the tasks have no labels and the grades no parts."""
         by_label, by_given, by_part = (defaultdict[str, list[float]](list) for _ in range(3))
         confused: Counter[tuple[str, str | None]] = Counter()
-        labels = set(suite.grader.labels)
+        has_labels = (suite.grader.options or {}).get("labels_per_task") == "one"
         for episode in episodes:
             for name, score in (episode.parts or {}).items():
                 by_part[name].append(score)
-            if (label := tasks[episode.task_id].stratum) is not None and label in labels:
+            if (label := tasks[episode.task_id].stratum) is not None and has_labels:
                 by_label[label].append(episode.score)
                 by_given[episode.label or ""].append(episode.score)
                 if episode.score < 1 and episode.label != label:

@@ -1,12 +1,15 @@
 """The run in brief. It holds nothing that depends on timing, retries or the run's folder."""
 
 from collections import Counter
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from evolog.events.base import Frozen, added
-from evolog.events.decisions import ControlMeasured, HardFilter, ProposalRejected
+from evolog.events.decisions import ControlMeasured, HardFilter, Lift, ProposalRejected
+from evolog.events.effects import EpisodeFinished, episode_key
 from evolog.options import Metric
-from evolog.projections.archive import Archive, Entry
+from evolog.projections.archive import Archive, Entry, comparable_costs
+from evolog.projections.breakdown import Breakdown
+from evolog.projections.episodes import Episodes
 from evolog.projections.index import gain, less
 from evolog.projections.setup import Setup
 
@@ -67,6 +70,19 @@ class LiftSummary(Frozen):
     subset: Literal["hard"] | None
 
 
+class CostSummary(Frozen):
+    """Under the cost objective, the winner against the candidate with the best score."""
+
+    strongest: Scores
+    within: float
+    ratio: float | None
+    """Of their costs for a task."""
+    difference: Lift | None
+    """Of their test scores, paired by task."""
+    verdict: Literal["as_good", "unsure", "worse", "strongest_won", "untested"]
+    """`as_good` if the interval rules out a loss beyond `within`, and `worse` if it shows one."""
+
+
 class Oracle(Frozen):
     """The best score that any episode reached on each task. It cannot be deployed."""
 
@@ -90,6 +106,7 @@ class Summary(Frozen):
     grader: str
     metric: Metric
     model: str
+    searches_prompt: bool | None = added()
     protocol: Literal["standard", "continual"]
     tasks: dict[str, int]
     proposals: dict[str, int]
@@ -102,6 +119,9 @@ class Summary(Frozen):
     """The best starting candidate, if that is not the baseline."""
     best_searched: Scores | None
     lift: LiftSummary
+    cost: CostSummary | None = added()
+    breakdown: Breakdown | None = added()
+    """The best candidate's results on test, by label and by named part."""
     oracle: Oracle
     control: Control | None
     hard: HardFilter | None
@@ -144,6 +164,7 @@ def summarise(setup: Setup, archive: Archive) -> Summary:
         grader=setup.suite.grader.name,
         metric=setup.settings.metric,
         model=setup.settings.model,
+        searches_prompt=setup.started.searches_prompt,
         protocol="standard" if setup.started.memories is None else "continual",
         tasks={name: len(getattr(split, name, ())) for name in ("train", "validation", "test")},
         proposals={"kept": 0, **Counter(outcomes)},
@@ -162,6 +183,8 @@ def summarise(setup: Setup, archive: Archive) -> Summary:
         or None,
         best_searched=scores(best_searched),
         lift=_lift(archive, best_searched),
+        cost=_cost(setup, archive),
+        breakdown=_breakdown(setup, archive),
         oracle=oracle,
         control=archive.control and _control(archive.control, best, oracle),
         hard=split and split.hard,
@@ -182,6 +205,38 @@ def _lift(archive: Archive, searched: Entry | None) -> LiftSummary:
         exploratory=archive.test_openings > 1,
         subset="hard" if archive.split and archive.split.hard else None,
     )
+
+
+def _cost(setup: Setup, archive: Archive) -> CostSummary | None:
+    strongest = archive.entries.get((archive.selection and archive.selection.strongest_id) or "")
+    winner, tested, within = archive.best, archive.tested, setup.settings.within
+    if not (strongest and strongest.reportable and winner and winner.reportable):
+        return None
+    costs = comparable_costs([winner.reportable, strongest.reportable])
+    gap = tested and (tested.differences or {}).get(strongest.id, tested.lift)
+    fields: dict[str, Any] = {"verdict": "untested", "difference": gap}
+    if winner is strongest:
+        fields = {"verdict": "strongest_won", "difference": None}
+    elif gap:
+        fields["verdict"] = (
+            "as_good" if gap.low >= -within else "worse" if gap.high < -within else "unsure"
+        )
+    ratio = round(costs[winner.id] / costs[strongest.id], 6) if costs[strongest.id] else None
+    return CostSummary(
+        strongest=Scores.of(strongest, tested=bool(tested)), within=within, ratio=ratio, **fields
+    )
+
+
+def _breakdown(setup: Setup, archive: Archive) -> Breakdown | None:
+    if not (archive.tested and archive.best and archive.split):
+        return None
+    # Most runs have neither labels nor parts, which a few episodes show without reading all.
+    keys = (episode_key(archive.best.id, task, 0) for task in archive.split.test[:20])
+    has_parts = any(e.parts for key in keys if (e := setup.log.find(EpisodeFinished, key)))
+    if not (has_parts or setup.suite.grader.options):
+        return None
+    episodes = Episodes(setup.log, archive).within(archive.best, "test")
+    return Breakdown.of(setup.suite, setup.tasks, episodes)
 
 
 def _verdict(archive: Archive) -> LiftVerdict:

@@ -1,14 +1,22 @@
 """What a run's result means, in the words that the terminal and the page share."""
 
-from evolog.queries.summary import Summary
-from evolog.report.figures import counted, score
+import math
+
+from evolog.queries.status import Status
+from evolog.queries.summary import Scores, Summary
+from evolog.report.figures import counted, interval, score
 from evolog.text import clip
 
 _VERDICTS = {
     "gain": "The gain on held-out tasks is larger than noise.",
     "within_noise": "The difference on held-out tasks is within noise: it shows no gain.",
-    "loss": "The winner did worse than the best seed on held-out tasks. Use the seed.",
-    "baseline_won": "No searched candidate beat the best seed, so the seed is the winner.",
+    "loss": "The winner did worse than the baseline on held-out tasks.",
+    "baseline_won": "Nothing beat the baseline, so it is the winner.",
+}
+_COST_VERDICTS = {
+    "as_good": "which rules out a loss of more than {:g}",
+    "unsure": "which does not rule out a loss of more than {:g}",
+    "worse": "which shows a loss of more than {:g}",
 }
 _ENDINGS = {
     "candidates": "all proposals made",
@@ -24,11 +32,21 @@ def ending(summary: Summary) -> str:
 
 
 def verdict(summary: Summary) -> str | None:
-    """One sentence on the lift. An evaluation has none, nor a search that is yet to be tested."""
-    if summary.lift.verdict == "baseline_won" and not summary.best_searched:
-        return "No proposal was scored, so the best seed is the winner."
+    """What the test showed. An evaluation has no verdict, nor a search that is yet to be tested."""
+    if (cost := summary.cost) and cost.difference and cost.verdict in _COST_VERDICTS:
+        gap, share = cost.difference, "less than" if cost.ratio is None else f"{cost.ratio:.0%} of"
+        return (
+            f"The winner costs {share} what the strongest candidate does. On held-out tasks it "
+            f"differs by {score(gap.mean, signed=True)} ({interval(gap.low, gap.high, signed=True)}), "
+            f"{_COST_VERDICTS[cost.verdict].format(cost.within)}."
+        )
+    if summary.lift.verdict == "baseline_won" and not (
+        summary.best_searched or summary.best_start or summary.method == "reflect"
+    ):
+        return "No proposal was scored, so the baseline is the winner."
     if summary.lift.verdict in _VERDICTS:
-        return _VERDICTS[summary.lift.verdict]
+        none_cheaper = f" Nothing cheaper came within {cost.within:g} of it." if cost else ""
+        return _VERDICTS[summary.lift.verdict] + none_cheaper
     if summary.status != "done" or summary.method == "evaluate":
         return None
     if summary.tasks["test"]:
@@ -36,11 +54,66 @@ def verdict(summary: Summary) -> str | None:
     return "No task was held out, so nothing shows whether the search helped."
 
 
+def running_costs(status: Status) -> str | None:
+    """What a task costs the baseline and the winner, and when the search has paid for itself."""
+    best, before = status.best, status.cost.strongest if status.cost else status.baseline
+    if not (best and before and status.baseline) or best.calls_per_task is None:
+        return None
+    shown = {"the baseline": status.baseline, "the strongest": before, "the winner": best}
+    unique = {scores.id: f"{name} {_per_task(scores)}" for name, scores in shown.items()}
+    line = f"A task takes {'; '.join(unique.values())}."
+    saving = (before.cost_per_task_usd or 0) - (best.cost_per_task_usd or 0)
+    if saving > 0 and best.cost_per_task_usd is not None and status.spend.cost_usd:
+        line += f" The search pays for itself after {counted(math.ceil(status.spend.cost_usd / saving), 'task')}."
+    return line
+
+
+def advice(summary: Summary, run: str) -> str | None:
+    """What to do with a search that is done."""
+    if summary.status != "done" or summary.method == "evaluate" or not summary.baseline:
+        return None
+    ship = f"`evolog serve --bundle {run}`, or `evolog export {run} --python agent.py`"
+    if summary.searches_prompt:
+        ship = f"its text is in {run}/best.prompt.txt"
+    cost, lift = summary.cost, summary.lift
+    if cost and cost.difference and cost.verdict != "as_good":
+        gap, strongest = cost.difference, cost.strongest.id[:8]
+        keep = (
+            f"Keep the strongest: `evolog export {run} --candidate {strongest} --bundle best.json`."
+        )
+        more = _more_tasks(summary.count, gap.mean + cost.within, gap.mean - gap.low)
+        return f"{more} {keep}" if more else keep
+    if lift.verdict in ("gain", "untested") or cost:
+        return f"Ship the winner: {ship}."
+    more = (
+        lift.test is not None
+        and lift.low is not None
+        and _more_tasks(summary.count, lift.test, lift.test - lift.low)
+    )
+    extend = f"`evolog resume {run} --candidates {sum(summary.proposals.values()) + 10}`"
+    return (
+        f"{more} Until then, either will do: {ship}."
+        if more
+        else f"Keep the baseline, or search on: {extend}."
+    )
+
+
 def caveats(summary: Summary) -> list[str]:
     """What a reader must know before quoting the scores."""
     lines = []
     if summary.baseline and summary.baseline.only_crashed:
-        lines.append("The best seed crashed on every task, so a lift over it means little.")
+        lines.append("The baseline crashed on every task, so a lift over it means little.")
+    if (
+        summary.best
+        and summary.best.calls_per_task is not None
+        and summary.best.calls_per_task < 0.5
+    ):
+        share = (
+            f"makes {summary.best.calls_per_task:.2f} model calls a task"
+            if summary.best.calls_per_task
+            else "never calls the model"
+        )
+        lines.append(f"The winner {share}, so it can answer only tasks like those it was given.")
     if summary.lift.exploratory:
         lines.append(
             f"The test has been opened {summary.test_openings} times, so this is exploratory."
@@ -70,10 +143,28 @@ def caveats(summary: Summary) -> list[str]:
     if control := summary.control:
         drawn = control.resampling
         lines.append(
-            f"Control: the seed, drawn {counted(drawn.passes, 'time')} for "
+            f"Control: the baseline, drawn {counted(drawn.passes, 'time')} for "
             f"{drawn.spent:,} {drawn.unit} against the search's {drawn.search_spent:,}, reaches "
             f"{score(drawn.best_pass)} in its best pass and {score(drawn.oracle)} per task. The "
             f"search differs by {score(control.best_difference, signed=True)} and "
             f"{score(control.oracle_difference, signed=True)}."
         )
     return lines
+
+
+def _per_task(scores: Scores) -> str:
+    calls, serial = scores.calls_per_task or 0, scores.serial_calls_per_task or 0
+    text = f"{calls:.3g} call{'s' * (calls != 1)}" + (
+        f" ({serial:.3g} in turn)" if calls > 1 else ""
+    )
+    if scores.cost_per_task_usd:
+        return f"{text} and ${scores.cost_per_task_usd:.6f}"
+    return f"{text} and {scores.tokens_per_task:,.0f} tokens" if scores.tokens_per_task else text
+
+
+def _more_tasks(tested: int, margin: float, reach: float) -> str | None:
+    """How many test tasks would shrink an interval's `reach` to `margin`, if that is feasible."""
+    if margin <= 0 or (needed := tested * (reach / margin) ** 2) > 100 * tested:
+        return None
+    more = max(int(float(f"{needed - tested:.1g}")), 10)
+    return f"About {more:,} more test tasks should settle it."

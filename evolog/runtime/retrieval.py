@@ -3,9 +3,9 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
-from collections import Counter
 
 import numpy as np
 from numpy.typing import NDArray

@@ -10,7 +10,11 @@ from tests.support import sums
 from tests.support.endpoint import completion
 from tests.support.runs import cli, events, read
 
-TOPICS = {"brakes": "brake pads squeak", "tyres": "tyre has a puncture", "gears": "gear chain slips"}
+TOPICS = {
+    "brakes": "brake pads squeak",
+    "tyres": "tyre has a puncture",
+    "gears": "gear chain slips",
+}
 
 
 def messages(count=90):
@@ -28,7 +32,9 @@ def reflect(search):
 def split(run):
     prompts = dict(run.sql("SELECT id, prompt FROM tasks").rows)
     (parts,) = events(run.folder, "tasks_split")
-    return {name: [prompts[task] for task in parts[name]] for name in ("train", "validation", "test")}
+    return {
+        name: [prompts[task] for task in parts[name]] for name in ("train", "validation", "test")
+    }
 
 
 def proposer_calls(run):
@@ -40,7 +46,11 @@ def test_the_starts_use_the_labels_and_need_no_proposer(reflect):
     summary = run.summary()
     assert not proposer_calls(run)
     assert summary.baseline.name == "One direct call"
-    assert (summary.best.name, summary.best.test, summary.best.calls_per_task) == ("Examples' vote", 1, 0)
+    assert (summary.best.name, summary.best.test, summary.best.calls_per_task) == (
+        "Examples' vote",
+        1,
+        0,
+    )
     assert summary.lift.verdict == "gain"
     bundle, parts = read(run.folder, "best.json"), split(run)
     assert {e["prompt"] for e in bundle["examples"]} == {*parts["train"], *parts["validation"]}
@@ -228,7 +238,13 @@ class TestSeveralModels:
     def test_each_model_has_its_own_endpoint_options_and_price(self, serve, tmp_path):
         small, large = serve(self.world(50)), serve(self.world(50))
         cli(
-            *("search", sums.write_tasks(tmp_path / "tasks.jsonl"), "-y", "--models", "small,large"),
+            *(
+                "search",
+                sums.write_tasks(tmp_path / "tasks.jsonl"),
+                "-y",
+                "--models",
+                "small,large",
+            ),
             *("--price", "small=1,1", "--price", "large=10,10", "--base-url", small.url),
             *("--base-url", f"large={large.url}", "--model-options", 'large={"top_p": 0.5}'),
             candidates=0,
