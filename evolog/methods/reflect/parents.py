@@ -23,10 +23,10 @@ def choose_parent(desk: Desk, info: RunInfo) -> Entry:
 
 
 def complement_of(desk: Desk, parent: Entry) -> tuple[Entry, int, int] | None:
-    """The contender that wins most where the parent loses, with those wins and its losses."""
-    other = max(_contenders(desk), key=lambda entry: _wins(desk, entry, parent))
-    wins = _wins(desk, other, parent)
-    return (other, wins, _wins(desk, parent, other)) if wins >= _FEWEST_WINS else None
+    """The candidate that wins most where the parent loses, with those wins and its losses."""
+    other = max(desk.measured, key=lambda entry: _wins(desk, entry, parent))
+    wins, losses = _wins(desk, other, parent), _wins(desk, parent, other)
+    return (other, wins, losses) if wins >= max(_FEWEST_WINS, losses / 4) else None
 
 
 def _contenders(desk: Desk) -> list[Entry]:

@@ -45,9 +45,6 @@ def cheap_starts(info: RunInfo) -> Iterator[Design]:
     if not needs_tools(info):
         for solver in info.models.solvers:
             yield from _for_model(info, solver.name, solver.max_tokens)
-        if _can_vote(info):
-            why = "The most similar solved tasks vote, and no model is called."
-            yield _program("Examples' vote", why, _VOTE)
         yield from _cascades(info)
     if info.tools:
         yield single_agent(info)
@@ -72,7 +69,10 @@ def _for_model(info: RunInfo, name: str, max_tokens: int) -> Iterator[Design]:
             answer = "label" if info.single_label and few_labels else "alike"
         block = Cot(answer=answer, examples=_EXAMPLES, model=model)
         yield one_call("Nearest examples", "Show the most similar solved tasks first.", block)
-    if _can_vote(info):
+    if info.has_examples and info.single_label:
+        yield _program(
+            "Examples' vote", "The most similar solved tasks vote, with no model.", _VOTE
+        )
         why = "Trust the examples' vote where it is clear, and otherwise ask among its leaders."
         yield _program(
             f"Vote, then ask{on}", why, _SHORTLIST, model=f", model={model!r}" if model else ""
@@ -94,10 +94,6 @@ def _cascades(info: RunInfo) -> Iterator[Design]:
             threshold=threshold,
             result='extract(reply) or ""' if info.grader.bare_answers else "reply",
         )
-
-
-def _can_vote(info: RunInfo) -> bool:
-    return info.has_examples and info.single_label
 
 
 def _program(name: str, why: str, template: str, **values: object) -> Design:
