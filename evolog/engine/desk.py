@@ -62,7 +62,7 @@ class Desk:
         self.runtime = run.runtime
         self.proposer = CallScope(self.runtime.effects, f"p{number}", Caller("proposer", "search"))
         self.images: list[str] = []
-        """Those of the tasks that have been described for the proposer, which go with its prompt."""
+        """Those of the tasks described so far, which go with the proposer's prompt."""
         self._run = run
         self._journal = run.journal
         self._evaluator = run.evaluator

@@ -151,7 +151,7 @@ async def refuse_crashing(desk: Desk, draft: Design) -> None:
 
 
 def refuse_crashes(draft: Design, traces: Sequence[Trace]) -> None:
-    """A solution that crashes is only a wrong answer. It is the candidate's own code that counts."""
+    """Only the candidate's own code counts. A solution that crashes is just a wrong answer."""
     errors = [
         t.feedback
         for t in traces
@@ -161,7 +161,7 @@ def refuse_crashes(draft: Design, traces: Sequence[Trace]) -> None:
         str(step["error"]) for t in traces for step in t.steps if _is_newest_hook(draft, step)
     )
     if errors:
-        message = f"it was run on {len(traces)} tasks, and failed on {len(errors)}: {clip(errors[0], 1000)}"
+        message = f"it failed on {len(errors)} of {len(traces)} tasks: {clip(errors[0], 1000)}"
         raise Crashes(message, draft, always=len(errors) >= len(traces))
 
 

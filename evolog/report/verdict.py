@@ -35,9 +35,10 @@ def verdict(summary: Summary) -> str | None:
     """What the test showed. An evaluation has no verdict, nor a search that is yet to be tested."""
     if (cost := summary.cost) and cost.difference and cost.verdict in _COST_VERDICTS:
         gap, share = cost.difference, "less than" if cost.ratio is None else f"{cost.ratio:.0%} of"
+        spread = interval(gap.low, gap.high, signed=True)
         return (
             f"The winner costs {share} what the strongest candidate does. On held-out tasks it "
-            f"differs by {score(gap.mean, signed=True)} ({interval(gap.low, gap.high, signed=True)}), "
+            f"differs by {score(gap.mean, signed=True)} ({spread}), "
             f"{_COST_VERDICTS[cost.verdict].format(cost.within)}."
         )
     if summary.lift.verdict == "baseline_won" and not (
@@ -64,7 +65,8 @@ def running_costs(status: Status) -> str | None:
     line = f"A task takes {'; '.join(unique.values())}."
     saving = (before.cost_per_task_usd or 0) - (best.cost_per_task_usd or 0)
     if saving > 0 and best.cost_per_task_usd is not None and status.spend.cost_usd:
-        line += f" The search pays for itself after {counted(math.ceil(status.spend.cost_usd / saving), 'task')}."
+        uses = counted(math.ceil(status.spend.cost_usd / saving), "task")
+        line += f" The search pays for itself after {uses}."
     return line
 
 

@@ -106,7 +106,8 @@ def test_the_proposer_can_look_things_up_and_try_a_draft_and_all_of_it_replays(r
         if call.model != "proposer" or call.is_preflight:
             return sums.solve(call)
         first, other = re.findall(r"(?m)^- (\w{8}) ", call.text)[:2]
-        looks = f"transcript {other} T2\ncompare {first} {other}\nsource {other}\ntranscript {first} T999"
+        looks = f"transcript {other} T2\ncompare {first} {other}\nsource {other}"
+        looks += f"\ntranscript {first} T999"
         return [
             sums.fenced(looks, "look"),
             sums.fenced(sums.program(0)) + sums.fenced("T1, T2, T3", "trial"),

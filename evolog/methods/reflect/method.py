@@ -1,23 +1,21 @@
-"""One proposal: choose a parent, show its failures, and answer the proposer until it has a draft."""
+"""One proposal: choose a parent, and answer the proposer until it has a draft that runs."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import MappingProxyType
 
 from evolog.engine.desk import Desk
-from evolog.engine.method import Method, Proposal, RunInfo
+from evolog.engine.method import Method, Proposal
 from evolog.events.candidates import Design
-from evolog.events.decisions import ProposalRejected
 from evolog.events.models import LOCAL_PREFIX
-from evolog.methods import briefing, proposing
+from evolog.methods import proposing
 from evolog.methods.edits import propose_edit
-from evolog.methods.proposing import Crashes, Invalid, NoReply, render
-from evolog.methods.reflect.parents import choose_parent, complement_of
+from evolog.methods.proposing import Crashes, Invalid, NoReply
+from evolog.methods.reflect.evidence import Evidence, length_limit, placeholders, users_prompts
+from evolog.methods.reflect.parents import choose_parent
 from evolog.methods.reflect.starts import cheap_starts
-from evolog.methods.reflect.study import FAILURES_WANTED, Results, Study, source_of
+from evolog.methods.reflect.study import Study
 from evolog.models.chat import Message
-from evolog.projections.archive import Archive, Entry
+from evolog.projections.archive import Archive
 from evolog.runtime.calls import Unusable
 from evolog.runtime.candidates import candidate_id
 from evolog.text import clip, fenced_blocks
@@ -26,15 +24,7 @@ _TURNS = 4
 _ROOM = 40_000
 _PATIENCE = 3
 """Generations in which no proposal takes the lead."""
-_SOLVED_TASKS_SHOWN = 60
 _TRIAL_MISSES, _TRIAL_HITS = 6, 2
-_LEAST_PROMPT_LIMIT = 4000
-_PLACEHOLDER = re.compile(r"\{\{\s*[\w.]+\s*\}\}|\$?\{[A-Za-z_][\w.]*\}|%\(\w+\)s")
-# Proposers that work at once see the same evidence, so each is pointed another way.
-_ANGLES = (
-    "Make the change that the evidence most clearly calls for.",
-    "Another proposer is making the most obvious change, so try a different idea.",
-)
 
 
 class Reflect(Method):
@@ -52,21 +42,17 @@ class Reflect(Method):
         return given if self.info.prompt is not None or self.info.agent else [*given, *self.seeds()]
 
     def converged(self, archive: Archive, span: float) -> bool:
+        """A cheaper candidate takes the lead only at the close, so a search for one never is."""
         leader = archive.best
         assert leader and leader.standing and archive.split
-        is_perfect = leader.standing.mean == span == 1 and leader.standing.tasks == len(
-            archive.split.validation
-        )
-        if is_perfect and archive.proposals and self.info.settings.objective == "score":
+        if self.info.settings.objective == "cost":
+            return False
+        has_met_all = leader.standing.tasks == len(archive.split.validation)
+        if archive.proposals and has_met_all and leader.standing.mean == span == 1:
             return True
         born = leader.proposed.origin.generation if leader.proposed.origin else 0
-        # A proposal takes a generation or two of racing to show itself.
         contested = any(entry.state == "racing" and not entry.is_start for entry in archive.active)
-        return (
-            archive.generation - born >= _PATIENCE
-            and not contested
-            and self.info.settings.objective == "score"
-        )
+        return archive.generation - born >= _PATIENCE and not contested
 
     async def propose(self, desk: Desk) -> Proposal:
         if (
@@ -75,10 +61,10 @@ class Reflect(Method):
         ):
             return await propose_edit(desk, self.info)
         parent, study = choose_parent(desk, self.info), Study(self.info, desk)
-        session = _Session(self.info, desk, study, parent, await study.find_failures(parent))
+        evidence = Evidence(self.info, desk, study, parent, await study.find_failures(parent))
         design, rejection = None, None
         try:
-            design = await session.converse()
+            design = await _Conversation(evidence).hold()
         except Invalid as invalid:
             rejection = invalid.rejection
         own = study.probes.pop(candidate_id(design.candidate), []) if design else []
@@ -86,19 +72,16 @@ class Reflect(Method):
         return Proposal(design, parent.id, shown, rejection, probes=own, other_probes=study.probes)
 
 
-@dataclass
-class _Session:
-    info: RunInfo
-    desk: Desk
-    study: Study
-    parent: Entry
-    results: Results
-    """The parent's, on train tasks."""
+class _Conversation:
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self.info, self.desk, self.study = evidence.info, evidence.desk, evidence.study
+        self.parent, self.results = evidence.parent, evidence.results
 
-    async def converse(self) -> Design:
+    async def hold(self) -> Design:
         """Raises `Invalid` if the turns run out without a draft that works."""
         room, usable = _ROOM, None
-        messages: list[Message] = [{"role": "user", "content": self._briefing(room)}]
+        messages: list[Message] = [{"role": "user", "content": self.evidence.prompt(room, _TURNS)}]
         while True:
             turns_left = _TURNS - 1 - len(messages) // 2
             try:
@@ -109,7 +92,7 @@ class _Session:
                         return usable
                     raise NoReply(str(unusable)) from None
                 room //= 3
-                messages[0] = {"role": "user", "content": self._briefing(room)}
+                messages[0] = {"role": "user", "content": self.evidence.prompt(room, _TURNS)}
                 continue
             try:
                 outcome = await self._answer(reply, may_ask=turns_left > 0)
@@ -159,11 +142,9 @@ class _Session:
 
     def _read(self, reply: str) -> Design:
         candidate, blocks = self.parent.candidate, fenced_blocks(reply)
-        names = list(candidate.prompts)
-        # Where there is only one prompt, its block needs no name.
-        labels = {f"prompt:{name}": name for name in names} | dict.fromkeys(
-            ["prompt"] * (len(names) == 1), "".join(names)
-        )
+        labels = {f"prompt:{name}": name for name in candidate.prompts}
+        if len(labels) == 1:  # Then its block needs no name.
+            (labels["prompt"],) = candidate.prompts
         prompts = {labels[label]: text.strip() for label, text in blocks if label in labels}
         program = proposing.program_in(reply) if self.info.prompt is None else None
         if not (program or prompts):
@@ -178,111 +159,13 @@ class _Session:
         return proposing.presented(reply, revised, f"Proposal {self.desk.number}")
 
     async def _check(self, draft: Design) -> None:
-        for name, original in self._originals().items():
-            text = draft.candidate.prompts[name]
-            if lost := set(_PLACEHOLDER.findall(original)) ^ set(_PLACEHOLDER.findall(text)):
-                raise Invalid(
-                    f"a prompt must have the same placeholders as before, and these differ: {', '.join(sorted(lost))}"
-                )
-            if not 0 < len(text) <= _limit(original):
-                raise Invalid(
-                    f"the prompt has {len(text):,} characters, and may have 1 to {_limit(original):,}"
-                )
+        for name, original in users_prompts(self.info).items():
+            text, limit = draft.candidate.prompts[name], length_limit(original)
+            if differing := ", ".join(sorted(placeholders(original) ^ placeholders(text))):
+                raise Invalid(f"its placeholders must be as before, and these differ: {differing}")
+            if not 0 < len(text) <= limit:
+                raise Invalid(f"the prompt has {len(text):,} characters, and may have {limit:,}")
         await proposing.refuse_unloadable(self.desk, draft.candidate)
         proposing.refuse_duplicate(self.desk, draft.candidate)
         if not self.info.suite.problems and self.desk.copies_validation(draft.candidate):
-            raise Invalid(
-                "it holds the text of tasks that candidates are ranked on. State rules instead"
-            )
-
-    def _originals(self) -> dict[str, str]:
-        """The user's own prompts, which they will paste back into their code."""
-        if self.info.prompt is not None:
-            return {"system": self.info.prompt}
-        return self.info.agent.prompts if self.info.agent else {}
-
-    def _briefing(self, room: int) -> str:
-        info, desk, study, parent = self.info, self.desk, self.study, self.parent
-        study.forget_what_was_shown()
-        misses, hits = study.misses(self.results), study.hits(self.results)
-        shown = [*misses[: FAILURES_WANTED + 2], *hits[:1]]
-        transcripts = (study.transcript(parent.candidate, self.results[task.id]) for task in shown)
-        solved = (
-            f"{study.names[task.id]}: {clip(task.text, 400)!r}"
-            + briefing.describe_reference(info, task, 200).replace("\nReference:", " ->")
-            for task in study.tasks[:_SOLVED_TASKS_SHOWN]
-            if task not in shown
-        )
-        return render(
-            __package__,
-            "prompts/reflect.md",
-            tasks=briefing.describe_tasks(info, desk, samples=0),
-            solved="\n".join(proposing.within(room // 8, solved)),
-            medium=self._medium(),
-            tried="\n".join(proposing.within(room // 5, self._tried())),
-            parent=f"{parent.name} ({parent.id[:8]})",
-            source=source_of(info, parent.candidate),
-            results="\n".join(
-                filter(None, [briefing.describe_breakdown(desk, parent), self._last_change()])
-            ),
-            counts=f"It fell short on {len(misses)} of the {len(self.results)} train tasks that it has met.",
-            transcripts="\n".join(proposing.within(room // 2, transcripts)),
-            complement=self._complement(room // 8),
-            last_task=len(study.tasks),
-            turns=_TURNS,
-            angle=_ANGLES[desk.slot % len(_ANGLES)],
-            block="prompt" if info.prompt is not None else "python",
-        )
-
-    def _medium(self) -> str:
-        rules = [
-            f"The prompt `{name}` may have up to {_limit(text):,} characters"
-            + (
-                f", and must keep {', '.join(kept)}."
-                if (kept := sorted(set(_PLACEHOLDER.findall(text))))
-                else "."
-            )
-            for name, text in self._originals().items()
-        ]
-        if self.info.prompt is not None:
-            return "\n\n".join([render(__package__, "prompts/prompt.md"), *rules])
-        if self.parent.candidate.prompts:
-            rules.append(
-                "To rewrite one of `prompts`, give it whole in a fenced block marked `prompt:NAME`. The program may then be left out."
-            )
-        return "\n\n".join([briefing.describe_host(self.info, self.desk), *rules])
-
-    def _tried(self) -> list[str]:
-        desk = self.desk
-        ranked = sorted(desk.measured, key=lambda entry: -desk.outlook(entry))
-        lines = [
-            f"- {entry.id[:8]} {entry.name}{f', from {entry.parent_id[:8]}' if entry.parent_id else ''}: "
-            f"{briefing.describe_standing(desk, entry)}. {clip(entry.proposed.design.rationale, 400)}"
-            for entry in ranked
-        ]
-        rejected = [p for p in desk.archive.proposals if isinstance(p, ProposalRejected)][-3:]
-        lines += (f"- A proposal was rejected: {clip(p.detail, 200)}" for p in rejected)
-        return list(map(self.study.readable, lines))
-
-    def _last_change(self) -> str:
-        if not (older := self.desk.archive.entries.get(self.parent.parent_id or "")):
-            return ""
-        moves = self.desk.changes(self.parent).values()
-        return (
-            f"Against its own parent, {older.id[:8]}, it gained {sum(m > 0 for m in moves)} of {len(moves)} ranked tasks and lost "
-            f"{sum(m < 0 for m in moves)}; {self.study.difference(self.study.known(older), self.results)}."
-        )
-
-    def _complement(self, room: int) -> str:
-        if not (found := complement_of(self.desk, self.parent)):
-            return ""
-        other, wins, losses = found
-        return (
-            f"## A candidate with other strengths\n\n{other.name} ({other.id[:8]}) wins {wins} ranked tasks that the "
-            f"parent loses, and loses {losses} that it wins. A merger of the two may beat both.\n\n"
-            + clip(source_of(self.info, other.candidate), room)
-        )
-
-
-def _limit(original: str) -> int:
-    return max(_LEAST_PROMPT_LIMIT, 2 * len(original))
+            raise Invalid("it holds the text of tasks that candidates are ranked on")

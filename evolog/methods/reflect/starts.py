@@ -33,10 +33,10 @@ async def solve(task):
 _CASCADE = """\
 async def solve(task):
     system = f"Give the answer without explanation. {task.answer_format}"
-    history = $history
-    reply, confidence = await ask(task.prompt, system, history=history, model=$cheap, confidence=True)
-    if confidence is not None and confidence < $threshold:
-        reply = await ask(task.prompt, system, history=history, model=$strong)
+    shown = $history
+    reply, sure = await ask(task.prompt, system, history=shown, model=$cheap, confidence=True)
+    if sure is not None and sure < $threshold:
+        reply = await ask(task.prompt, system, history=shown, model=$strong)
     return $result
 """
 

@@ -130,6 +130,7 @@ class Study:
         return text
 
     async def _look_up(self, verb: str, *words: str) -> str:
+        line = " ".join([verb, *words])
         try:
             match verb.lower(), words:
                 case "transcript", [name, *rest] if tasks := self.named_tasks(" ".join(rest)):
@@ -148,8 +149,8 @@ class Study:
                 case "source", [name]:
                     return source_of(self._info, self._desk.archive.find(name).candidate)
         except BadInput:
-            return f"`{verb} {' '.join(words)}` names a candidate that is not in the list."
-        return f"`{verb} {' '.join(words)}` is not a look-up, or names no task from T1 to T{len(self.tasks)}."
+            return f"`{line}` names a candidate that is not in the list."
+        return f"`{line}` is not a look-up, or names no task from T1 to T{len(self.tasks)}."
 
     def _once(self, text: str) -> str:
         if len(text) >= _REPEATED and text in self._shown:
