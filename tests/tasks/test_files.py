@@ -81,6 +81,8 @@ def test_a_template_substitutes_columns_once():
         (with_answers("a", prompt=""), {"template": "Q: {prompt}"}, "prompt is empty .row 1"),
         (with_answers("a", " ", None, []), {}, "answer is empty .rows 2, 3, 4"),
         (with_answers({"text": [], "answer_start": []}), {}, "None of its questions has"),
+        ([{"question": "", "topic": "t", "answer": "a"}], {}, "column 'question' is empty"),
+        ([{"topic": "t", "answer": answer} for answer in "ab"], {}, "No prompt column"),
         (with_answers("", None, note="n"), {}, "column 'answer' is empty"),
         (with_answers("a", "b", id=1), {}, "id '1' is in rows 1, 2"),
         (with_answers(1, 2, choices=["x", "y", "z"]), {}, "from 0 or from 1"),

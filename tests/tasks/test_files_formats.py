@@ -169,6 +169,12 @@ def test_a_stray_quote_within_a_line_is_read(saved):
     ]
 
 
+def test_a_tsv_file_need_not_quote(saved):
+    prompts = ['"Open', "Plain", '"Hi" she said', '"Last']
+    path = saved("t.tsv", "text\tlabel\n" + "\n".join(f"{prompt}\tx" for prompt in prompts))
+    assert [task.prompt for task in load(path)] == prompts
+
+
 def test_a_missing_file_is_bad_input(tmp_path):
     with pytest.raises(BadInput, match="neither a file"):
         load(tmp_path / "t.csv")

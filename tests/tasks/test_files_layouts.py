@@ -62,6 +62,17 @@ def read(source, **options):
             {"history": chat(*EARLIER, USER, ASSISTANT), "query": "No ink", "label": "printer"},
             EARLIER,
         ),
+        (
+            {
+                "log": [
+                    {"role": "user", "parts": [{"text": "No ink"}]},
+                    {"role": "model", "parts": ["printer"]},
+                ]
+            },
+            [],
+        ),
+        ({"input": [{"type": "human", "data": {"content": "No ink"}}], "output": "printer"}, []),
+        ({"request": {"input": chat(USER)}, "response": {"output": chat(ASSISTANT)}}, []),
         ({"prompt": chat(USER), "completion": chat(ASSISTANT)}, []),
         (
             {"request": {"model": "m", "messages": chat(SYSTEM, USER)}, "response": COMPLETION},
@@ -103,6 +114,8 @@ def test_a_layout_is_read_in_every_format(row, turns, tmp_path):
         ({"question": "q", "answer": 5, "passage": "p"}, r"{question}\n\n{passage}", "q\n\np", "5"),
         ({"question": "q", "choices": "['x' 'y']", "answer": 0}, "{question}", "q", "0"),
         ({"messages": chat(USER, ASSISTANT), "context": "c"}, "messages", "No ink", "printer"),
+        ({"answer": 5, "question": "q", "tale": STORY}, "{question}", "q", "5"),
+        ({"pair": {"en": "cat", "fr": "chat"}}, "pair.en", "cat", "chat"),
         ({"a": "x", "b": "y", "label": 1}, "b", "y", "1"),
     ],
 )

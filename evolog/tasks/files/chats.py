@@ -38,12 +38,25 @@ def role_of(message: object) -> str | None:
     """The speaker, if this has the shape of a message."""
     match message:
         case (
-            {"role": str(name), "content": _}
-            | {"role": str(name), "tool_calls": _}
-            | {"from": str(name), "value": _}
-            | {"type": "system" | "human" | "ai" as name, "content": _}
+            {"type": "system" | "human" | "ai" as name}
+            | {"role": str(name)}
+            | {"from": str(name)}
+            | {"speaker": str(name)}
         ):
-            return _ROLES.get(name.lower())
+            return _ROLES.get(name.lower()) if _content(message) is not None else None
+    return None
+
+
+def _content(message: object) -> object:
+    match message:
+        case (
+            {"content": said}
+            | {"data": {"content": said}}
+            | {"value": said}
+            | {"parts": said}
+            | {"text": said}
+        ):
+            return "" if said is None else said
     return None
 
 
@@ -54,15 +67,23 @@ def is_chat(cell: object) -> bool:
 def reply_in(cell: object) -> object:
     """The assistant's message that a cell is, ends in, or holds as an API's response; else None."""
     match cell:
-        case [*_, inner] | {"choices": [inner, *_]} | {"message": inner} | {"body": inner}:
+        case dict() if role_of(cell):
+            return cell if role_of(cell) == "assistant" else None
+        case (
+            [*_, inner]
+            | {"choices": [inner, *_]}
+            | {"message": inner}
+            | {"body": inner}
+            | {"output": inner}
+        ):
             return reply_in(inner)
-    return cell if role_of(cell) == "assistant" else None
+    return None
 
 
 def turn(message: Any, folder: Path | None = None) -> Turn:
     if not (role := role_of(message)) or message.get("tool_calls") or message.get("function_call"):
         raise BadInput("A message is a tool's call or result, or lacks a role or content")
-    content = message.get("content", message.get("value"))
+    content = _content(message)
     texts, images = [], []
     for part in content if isinstance(content, list) else [content]:
         match part:

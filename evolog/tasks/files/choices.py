@@ -15,7 +15,7 @@ from evolog.errors import BadInput
 from evolog.tasks.files.columns import last_key
 from evolog.tasks.files.values import as_text, plain
 
-_OPTION_COLUMN = re.compile(r"(?:option|choice|ending|op(?=[a-e])|(?=[a-z]$))([a-z\d])")
+_OPTION_COLUMN = re.compile(r"(?:option|choice|ending|sol|op(?=[a-e])|(?=[a-z]$))([a-z\d])")
 _BETWEEN = re.compile(r"\s*[,;]\s*| and | ")
 
 

@@ -15,7 +15,7 @@ USUAL_NAMES = {
     "expectedoutput expectedanswer correctanswer groundtruth solution response completion",
     "id": "id taskid",
     "group": "group",
-    "choices": "choices options",
+    "choices": "choices options endings",
     "metadata": "metadata",
     "system": "systemprompt systemmessage system",
     "history": "history chathistory conversationhistory conversation context",

@@ -1,10 +1,8 @@
 """Rows as tasks, with ids that depend on content alone, after the checks that need every row."""
 
-import gc
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from evolog.canonical import digest
 from evolog.errors import BadInput
@@ -27,19 +25,6 @@ _UNCLEAR_MARK = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _SPREADSHEET_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Rows hold no cycles, and searching them for some again and again doubles the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
 def to_tasks(records: Records, columns: Columns, *, answers_required: bool) -> Loaded:
     """A task for each row that can be one, in order."""
     with blaming(records.name):

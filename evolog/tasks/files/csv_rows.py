@@ -33,24 +33,27 @@ def csv_rows(data: bytes, columns: Columns) -> Iterator[tuple[int, object]]:
 def _lines(text: str, separator: str, *, strict: bool = True) -> Iterator[Line]:
     """Each record, with the line on which it starts."""
     read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
-    last_line = ""
-    reader = read((last_line := line[0] for line in _LINE.finditer(text)), strict=strict)
-    while True:
-        number = reader.line_num + 1
+    number, start, end = 1, 0, 0
+    while start < len(text):
+        lines = (line[0] for line in _LINE.finditer(text, start) if (end := line.end()))
+        reader, offset = read(lines, strict=strict), number
         try:
-            yield number, next(reader)
-        except StopIteration:
-            return
+            for cells in reader:
+                yield number, cells
+                number, start = offset + reader.line_num, end
         except csv.Error as error:
             if not strict:
                 return
             if "field limit" in str(error):
                 raise BadInput(f"A cell in row {number} {TOO_LONG}. Shorten it.") from None
-            # A stray quote within a line is harmless. One left open would swallow other rows.
-            cells = next(read([last_line.rstrip("\n") + "\n"]))
-            if reader.line_num > number or cells[-1].endswith("\n"):
+            # A stray quote within a line is harmless, and many TSV files do not quote at all.
+            # Any other could swallow rows.
+            line = text[start : text.find("\n", start) + 1 or None].rstrip("\n")
+            cells = line.split("\t") if separator == "\t" else next(read([f"{line}\n"]))
+            if len(cells) < 2 or cells[-1].endswith("\n"):
                 raise BadInput(
                     f"Row {number} cannot be read ({error}). A cell that opens with a quote must "
                     'end with one, and a quote inside it is written twice: "say ""hi""".'
                 ) from None
             yield number, cells
+            number, start = number + 1, start + len(line) + 1

@@ -141,6 +141,9 @@ class Drafter:
         elif self.is_assertion and self.layout.answers_required:
             cell = _expected_value(cell)
         elif self.is_scores and isinstance(scores := as_json(nested(cell)), dict):
+            match scores:
+                case {"choices": list(options), "labels": list(marks)}:
+                    scores = dict(zip(map(str, options), marks, strict=False))
             # The right option is often listed first, which would make every answer an A.
             draft.options = sorted(scores, key=lambda option: digest([draft.prompt, option]))
             cell = _best_option(scores)

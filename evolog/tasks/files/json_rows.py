@@ -64,7 +64,7 @@ def _documents(text: str) -> Iterator[tuple[int, object]]:
 def _list_of_rows(document: object, columns: Columns) -> list[Any] | None:
     """The document if it is a list, or the list in a wrapper such as `{"data": [...]}`."""
     if not isinstance(document, dict):
-        return document if isinstance(document, list) else None
+        return document if isinstance(document, list) and not is_chat(document) else None
     if any(map(is_chat, document.values())):
         return None
     if columns.keys_for("prompt") & {*map(column_key, document)}:

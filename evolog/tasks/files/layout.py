@@ -23,7 +23,7 @@ _INDEX = re.compile(r"(.*[\s_.])?(id|idx|index|uuid)|unnamed: \d+|column \d+", r
 _NEEDED = re.compile(
     r".*(context|passage|document)s?|(input|instruction|choice|option|ending|sentence)s?\d*|body"
     r"|question|paragraphs?|article|story|premise|hypothesis|table|schema|taskprefix|history|"
-    + _IMAGE_NAME.pattern
+    r"background|scenario|" + _IMAGE_NAME.pattern
 )
 # A column of such a name tells about the answer or the row, and must not be offered as input.
 _ABOUT = re.compile(
@@ -87,7 +87,9 @@ class Layout:
 
     def _rest(self) -> list[str]:
         """The others that could be a prompt or an answer."""
-        return [path for path in self.filled() if not _INDEX.fullmatch(path)]
+        return [
+            p for p in self.filled() if not (_INDEX.fullmatch(p) and self.sample.variety(p) == 1)
+        ]
 
     def _take(self, part: str, paths: Sequence[str]) -> None:
         if part not in self.parts and (found := candidates(part, paths)):
@@ -127,16 +129,22 @@ class Layout:
         found = self._likely_prompts(self.filled()) or chat
         if len(found) > 1:
             self.ask(f"Each of the columns {quoted(found)} could be the prompt.", found, found)
+        if found:
+            return found[0]
         answers = [answer] if answer else candidates("answer", self.filled())
-        rest = found or [path for path in self._rest() if path not in answers]
+        rest = [path for path in self._rest() if path not in answers]
+        cause = f"No prompt column is among {quoted(rest or self.filled())}."
+        if empty := candidates("prompt", self.others()):
+            cause = f"The column {quoted(empty)} is empty."
         if not rest:
-            raise BadInput(
-                f"No prompt column is among {quoted(self.sample.names)}, or it is empty. Add one. "
-                'For images alone, give the question with --template "What is this?".'
-            )
-        if len(rest) > 1 or not (found or answers or len(self.sample.names) == 1):
+            advice = 'For images alone, give the question with --template "What is this?".'
+            raise BadInput(f"{cause} {advice if self.images else 'Add the prompts.'}")
+        # A column whose values keep repeating is more likely a topic than a prompt.
+        is_likely = self.sample.variety(rest[0]) > 0.5 and self.sample.mostly(rest[0], _is_text)
+        if empty or len(rest) > 1 or not is_likely:
+            rest = self.sample.opened(rest)
             prose = [path for path in rest if self.sample.mostly(path, is_prose)]
-            self.ask(f"No prompt column is among {quoted(rest)}.", prose, rest)
+            self.ask(cause, prose, list(dict.fromkeys(prose + rest)))
         return rest[0]
 
     def ask(self, cause: str, together: Sequence[str], alone: Sequence[str]) -> NoReturn:
@@ -181,7 +189,7 @@ class Layout:
             return _chosen(found or rest)
         cause = f"The column {quoted(empty)} is empty." if empty else "It has no answer column."
         advice = "Tasks without answers need --grader judge and a --rubric, or your own grader."
-        if choices := [inner for path in filled for inner in [path, *self.sample.fields(path)]]:
+        if choices := self.sample.opened(filled):
             advice = f"Choose among {quoted(choices)} with --answer-column. {advice}"
             raise Ambiguous(f"{cause} {advice}", "answer_column", choices)
         raise BadInput(f"{cause} {advice}")
@@ -190,6 +198,8 @@ class Layout:
         """The answer inside a wrapper such as `outputs`. Any other object is the answer itself."""
         fields = self.sample.fields(path)
         is_flat = all(shown in self.sample.names for shown in self.shown)
+        if any(map(self.sample.fields, self.shown)) and [*map(last_key, fields)] == ["answer"]:
+            return fields[0]
         if (
             (is_flat and (is_usual("answer", path) or not candidates("answer", fields)))
             or last_key(path).endswith(("scores", "targets", "assert"))
@@ -215,6 +225,8 @@ class Layout:
         # People put what a task needs before its answer, and remarks about it after.
         names = self.sample.names
         before = names[: names.index(self.answer)] if self.answer in names else []
+        if self.answer in names and self.prompt not in before:
+            before = names
         needed = [
             path
             for path in unused
@@ -223,6 +235,10 @@ class Layout:
             or (path in possible and path in before and self.sample.mostly(path, is_prose))
         ]
         return needed or (possible if prompts_repeat else [])
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str)
 
 
 def _chosen(answers: Sequence[str]) -> str:

@@ -53,6 +53,14 @@ class Sample:
     def mostly(self, path: str, test: Callable[[JsonValue], object]) -> bool:
         return sum(bool(test(value)) for value in self.values[path]) > len(self.values[path]) / 2
 
+    def variety(self, path: str) -> float:
+        """The share of the values that are distinct."""
+        return len({*map(str, self.values[path])}) / len(self.values[path])
+
+    def opened(self, paths: Iterable[str]) -> list[str]:
+        """The columns, each followed by its fields."""
+        return [inner for path in paths for inner in [path, *self.fields(path)]]
+
     def fields(self, path: str) -> list[str]:
         """The paths inside a column that holds an object, or a list of one, in every row."""
         values = self.values[path]
@@ -78,6 +86,6 @@ class Sample:
         cells = (cell_at(cells, name) for _, cells in self._rows)
         self.values[name] = [*islice((nested(c) for c in cells if c is not None), _SAMPLE_SIZE)]
         if not self.values[name]:
-            known = quoted(path for top in self.names for path in self.fields(top) or [top])
+            known = quoted(self.opened(self.names))
             raise BadInput(f"There is no column {name!r} for {option}. Choose from {known}.")
         return name

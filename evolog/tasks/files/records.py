@@ -15,6 +15,7 @@ import orjson
 from pydantic import JsonValue
 
 from evolog.errors import BadInput
+from evolog.tasks.files.chats import is_chat
 from evolog.tasks.files.columns import Columns, rows_named
 from evolog.tasks.files.limits import MAX_BYTES, MAX_ROWS, check_bytes, check_limit, check_values
 from evolog.tasks.files.values import Row, is_blank, plain
@@ -139,6 +140,8 @@ def _plain_rows(name: str, numbered: Iterable[tuple[int, object]]) -> list[Row]:
     values = size = 0
     for count, (number, record) in enumerate(numbered, 1):
         check_limit(count, MAX_ROWS, "rows")
+        if isinstance(record, list) and is_chat(record):
+            record = {"messages": record}
         if not isinstance(record, Mapping):
             cause = 'It is not an object with named fields, as in {"prompt": ..., "answer": ...}'
             faults[number] = str(record) if isinstance(record, BadInput) else cause
