@@ -4,17 +4,18 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from evolog.errors import BadInput
 from evolog.events.tasks import Turn
 from evolog.text import well_formed
 
-_ROLES = (
-    dict.fromkeys(["system", "developer"], "system")
-    | dict.fromkeys(["user", "human"], "user")
-    | dict.fromkeys(["assistant", "gpt", "chatgpt", "ai", "bot", "model"], "assistant")
-)
+_Role = Literal["system", "user", "assistant"]
+_ROLES: dict[str, _Role] = {
+    **dict.fromkeys(["system", "developer"], "system"),
+    **dict.fromkeys(["user", "human"], "user"),
+    **dict.fromkeys(["assistant", "gpt", "chatgpt", "ai", "bot", "model"], "assistant"),
+}
 _IMAGE_START = re.compile(
     rb"(?s)(?P<png>\x89PNG\r\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
 )
@@ -34,30 +35,21 @@ def conversation(
     return tuple(turns) or None, last.content, last.images
 
 
-def role_of(message: object) -> str | None:
+def role_of(message: object) -> _Role | None:
     """The speaker, if this has the shape of a message."""
-    match message:
-        case (
-            {"type": "system" | "human" | "ai" as name}
-            | {"role": str(name)}
-            | {"from": str(name)}
-            | {"speaker": str(name)}
-        ):
-            return _ROLES.get(name.lower()) if _content(message) is not None else None
-    return None
+    if not isinstance(message, dict) or _content(message) is None:
+        return None
+    name = message.get("role") or message.get("from") or message.get("speaker")
+    if not name and message.get("type") in ("system", "human", "ai"):  # LangChain's spelling
+        name = message["type"]
+    return _ROLES.get(str(name).lower())
 
 
-def _content(message: object) -> object:
-    match message:
-        case (
-            {"content": said}
-            | {"data": {"content": said}}
-            | {"value": said}
-            | {"parts": said}
-            | {"text": said}
-        ):
-            return "" if said is None else said
-    return None
+def _content(message: dict[str, Any]) -> object:
+    for key in ("content", "value", "parts", "text"):
+        if key in message:
+            return message[key] or ""
+    return _content(message["data"]) if isinstance(message.get("data"), dict) else None
 
 
 def is_chat(cell: object) -> bool:
@@ -66,9 +58,9 @@ def is_chat(cell: object) -> bool:
 
 def reply_in(cell: object) -> object:
     """The assistant's message that a cell is, ends in, or holds as an API's response; else None."""
+    if role := role_of(cell):
+        return cell if role == "assistant" else None
     match cell:
-        case dict() if role_of(cell):
-            return cell if role_of(cell) == "assistant" else None
         case (
             [*_, inner]
             | {"choices": [inner, *_]}
@@ -84,6 +76,8 @@ def turn(message: Any, folder: Path | None = None) -> Turn:
     if not (role := role_of(message)) or message.get("tool_calls") or message.get("function_call"):
         raise BadInput("A message is a tool's call or result, or lacks a role or content")
     content = _content(message)
+    if isinstance(content, str):
+        return Turn(role=role, content=well_formed(str(content)))
     texts, images = [], []
     for part in content if isinstance(content, list) else [content]:
         match part:
@@ -95,9 +89,7 @@ def turn(message: Any, folder: Path | None = None) -> Turn:
                 images.append(image_url(source, folder))
             case _:
                 raise BadInput("A message holds something other than text and images")
-    return Turn.model_validate(
-        {"role": role, "content": "\n".join(texts), "images": tuple(images) or None}
-    )
+    return Turn(role=role, content="\n".join(texts), images=tuple(images) or None)
 
 
 def image_sources(cell: object) -> list[str]:

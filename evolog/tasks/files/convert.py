@@ -82,9 +82,9 @@ def _drafts(records: Records, layout: Layout) -> tuple[list[Draft], dict[int, st
             drafts.append(drafter.draft(number, cells))
         except BadInput as error:
             faults[number] = str(error)
-        else:
-            size += len(drafts[-1].content())
-            check_limit(size, _MAX_IMAGES_BYTES, "bytes with its images")
+            continue
+        size += len(drafts[-1].content())
+        check_limit(size, _MAX_IMAGES_BYTES, "bytes with its images")
     return drafts, faults
 
 

@@ -55,7 +55,7 @@ class Draft:
         """Everything that the model is sent, as one text."""
         if not (self.turns or self.images):
             return self.prompt
-        earlier = (text for turn in self.turns for text in (turn.content, *(turn.images or ())))
+        earlier = [text for turn in self.turns for text in (turn.content, *(turn.images or ()))]
         return "\n\n".join([*earlier, self.prompt, *self.images])
 
 

@@ -17,8 +17,9 @@ _SAMPLE_SIZE = 100
 
 def cell_at(value: JsonValue, path: str) -> JsonValue:
     """What a path such as `choices.0.text` leads to, or None. A key may itself hold dots."""
-    if isinstance(value, str):
-        value = nested(value)
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    value = nested(value)
     if isinstance(value, list):
         value = {str(i): value[i] for i in range(-len(value), len(value))}
     if not isinstance(value, dict):

@@ -33,6 +33,8 @@ class Numeral(str):
 
 def plain(value: Any, depth: int = 1) -> JsonValue:
     """Any cell as JSON, with None for a missing value. `ValueError` says why it cannot be."""
+    if type(value) is str and value.isascii() and len(value) <= MAX_CELL_CHARACTERS:
+        return value
     if isinstance(value, str) and not isinstance(value, Enum):
         if len(value) > MAX_CELL_CHARACTERS:
             raise ValueError(TOO_LONG)
@@ -41,16 +43,16 @@ def plain(value: Any, depth: int = 1) -> JsonValue:
         return value
     if depth > MAX_DEPTH:
         raise ValueError(TOO_DEEP)
+    if isinstance(value, (list, tuple)):
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, (dict, Mapping)):
+        return {well_formed(str(key)): plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, Enum):
         return plain(value.value, depth + 1)
     if isinstance(value, int):
         return Numeral(value if value.bit_length() < 64 else Decimal(value))
     if isinstance(value, float):
         return None if math.isnan(value) else float(value) if math.isfinite(value) else str(value)
-    if isinstance(value, list | tuple):
-        return [plain(item, depth + 1) for item in value]
-    if isinstance(value, Mapping):
-        return {well_formed(str(key)): plain(item, depth + 1) for key, item in value.items()}
     return plain(_builtin(value), depth + 1)
 
 
