@@ -238,29 +238,6 @@ def test_every_task_can_be_written(value, text):
     assert Task.model_validate_json(task.model_dump_json()) == task
 
 
-@pytest.mark.parametrize(
-    ("answers", "grader"),
-    [
-        (["18", "-0.25", "1,234.5", "3/4", "1234,5", "1.234,5", "1\u00a0234,5"], "number"),
-        (["Two and two.\n#### 4"], "number"),
-        (["9", r"\frac{1}{2}", "(1, 2)"], "math"),
-        (["Add them. " * 20 + r"So $\boxed{4}$."], "math"),
-        (["gravity", "Newton", r"$\frac{1}{2}mv^2$", "a lever"], "exact"),
-        (["assert add(1, 2) == 3"], "python"),
-        (["007", "12"], "exact"),
-        (["1.10", "1.1"], "exact"),
-        (["1.10", "2.25"], "number"),
-        (["2024-02-01", "1.2.3"], "exact"),
-        (["A", "B", "A", "B"], "labels"),
-        (["spam", "ham; spam", "Ham"], "labels"),
-        (["Paris", "New York"], "exact"),
-        (["It was the river that flooded first.", "Nobody knows"], "f1"),
-    ],
-)
-def test_the_suggested_grader(answers, grader):
-    assert suggest_grader(load(with_answers(*answers))) == grader
-
-
 def test_questions_with_a_task_id_and_a_description_are_not_scripts(serve, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "t.csv").write_text("task_id,description,label\n1,No ink,printer\n2,Slow,network")

@@ -173,7 +173,7 @@ def _expected_value(cell: JsonValue) -> JsonValue:
             cell = cell_at(assertion, "value")
         case [{"type": kind}, *_]:
             kind = f"{kind}, and more"
-        case str() if found := _ASSERTION.fullmatch(cell.strip()):
+        case str(text) if found := _ASSERTION.fullmatch(text.strip()):
             kind, cell = found[1] or found[3], found[2]
     if kind != "equals":
         raise BadInput(
