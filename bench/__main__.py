@@ -11,6 +11,7 @@ from itertools import takewhile
 BENCHES = (
     "racing",
     "lineage",
+    "verdicts",
     "protocols",
     "overhead",
     "growth",

@@ -1,0 +1,88 @@
+"""The metric decides the race, the winner and the lift."""
+
+import re
+
+import numpy as np
+import pytest
+
+import evolog
+from bench.verdicts import LABELS, false_as_good, false_gains
+from evolog.tasks.metrics import episode_values
+from tests.support import sums
+from tests.support.runs import cli
+
+PAYMENTS = [
+    {"prompt": f"Payment {n} went through", "answer": "fraud" if n % 20 == 0 else "fine"}
+    for n in range(400)
+]
+
+
+def screener(call):
+    """Without skill it passes everything. With it, it finds all fraud, and flags 1 in 10 others."""
+    if not (found := re.search(r"Payment (\d+)", call.prompt)):
+        return "Ready."
+    suspicious = int(found[1]) % 20 == 0 or int(found[1]) % 10 == 3
+    return "fraud" if suspicious and "skill" in call.text else "fine"
+
+
+@pytest.fixture
+def screen(search):
+    script = sums.proposing(sums.fenced(sums.program(1)), solver=screener)
+    start = "async def solve(task):\n    return await ask(task.prompt)"
+    return lambda **options: search(script, PAYMENTS, start, candidates=1, **options)
+
+
+def test_a_rare_label_counts_by_default(screen, caplog):
+    run = screen()
+    summary = run.summary()
+    assert "the metric is balanced accuracy" in caplog.text
+    assert (summary.metric, summary.baseline.test, summary.lift.verdict) == (
+        "balanced",
+        0.5,
+        "gain",
+    )
+    recalls = {row.label: row.recall for row in summary.breakdown.labels}
+    assert recalls["fraud"] == 1
+    assert summary.best.test == pytest.approx((1 + recalls["fine"]) / 2, abs=1e-6)
+    assert "It most often took fine for fraud" in cli("status", run.folder).stdout
+
+
+def test_a_plain_mean_prefers_the_candidate_that_finds_nothing(screen):
+    assert screen(metric="mean").summary().lift.verdict == "baseline_won"
+
+
+def test_macro_f1_counts_false_alarms_under_the_users_own_grader(screen):
+    summary = screen(metric="macro-f1", grader=lambda task, answer: answer == task.answer).summary()
+    f1s = [2 / (1 / row.recall + 1 / row.precision) for row in summary.breakdown.labels]
+    assert summary.best.test == pytest.approx(sum(f1s) / 2, abs=1e-5)
+    assert summary.best.test > summary.baseline.test
+
+
+def test_a_fork_ranks_again_under_another_metric_without_paying_again(screen, tmp_path):
+    run = screen()
+    fork = evolog.resume(evolog.fork(run, tmp_path / "fork", metric="mean"))
+    assert fork.summary().lift.verdict == "baseline_won"
+
+
+def test_the_values_of_the_episodes_have_the_metric_as_their_mean():
+    labels, given = list("aaaabbc"), ["a", "a", "b", None, "b", "a", "a"]
+    scores = np.array([float(own == said) for own, said in zip(labels, given, strict=True)])
+    assert episode_values("balanced", labels, given, scores).mean() == pytest.approx(1 / 3)
+    assert episode_values("macro-f1", labels, given, scores).mean() == pytest.approx(1 / 3)
+    given[-1], scores[-1] = "c", 1
+    f1 = (4 / 7 + 1 / 2 + 1) / 3
+    assert episode_values("macro-f1", labels, given, scores).mean() == pytest.approx(f1)
+
+
+@pytest.mark.parametrize("metric", ["balanced", "macro-f1"])
+def test_equal_candidates_seldom_show_a_gain(metric):
+    assert false_gains(metric, *LABELS["6 rare of 120"], runs=200) <= 5
+
+
+def test_a_worse_candidate_is_seldom_called_as_good():
+    assert false_as_good(100, 0.95, runs=200) <= 5
+
+
+def test_a_metric_of_labels_is_refused_for_other_answers(tmp_path):
+    with pytest.raises(evolog.BadInput, match="needs one label for each task"):
+        evolog.dry_run(sums.tasks(), model="m", metric="balanced")
