@@ -186,9 +186,15 @@ class Settings(OptionGroup):
     early_stop: bool = option(True, "Stop when the method has converged.")
     control: bool = option(False, "Also run best-of-N resampling at equal spend.")
     train_frac: float = option(
-        0.15, "Share of tasks that no candidate is ranked on.", "tasks", ge=0, lt=1
+        0.15,
+        "Share of tasks that no candidate is ranked on. More of a large file.",
+        "tasks",
+        ge=0,
+        lt=1,
     )
-    test_frac: float = option(0.35, "Share of tasks held out for the test.", "tasks", ge=0, lt=1)
+    test_frac: float = option(
+        0.35, "Share of tasks held out for the test. Less of a large file.", "tasks", ge=0, lt=1
+    )
     limit: int | None = option(
         None, "Use at most this many tasks of each file or split.", "tasks", "evaluate", ge=1
     )

@@ -86,3 +86,14 @@ def test_a_worse_candidate_is_seldom_called_as_good():
 def test_a_metric_of_labels_is_refused_for_other_answers(tmp_path):
     with pytest.raises(evolog.BadInput, match="needs one label for each task"):
         evolog.dry_run(sums.tasks(), model="m", metric="balanced")
+
+
+def test_a_large_file_is_measured_on_as_many_tasks_as_the_precision_needs():
+    def sizes(count, **options):
+        found = evolog.dry_run(sums.tasks(count), model="m", **options).sizes
+        return found["train"], found["validation"], found["test"]
+
+    assert sizes(200) == (50, 80, 70)
+    assert sizes(5000) == (3800, 400, 800)
+    assert sizes(5000, test_frac=0.5) == (2100, 400, 2500)
+    assert sizes(5000, train_frac=0.1, test_frac=0.1) == (500, 4000, 500)

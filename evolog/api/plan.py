@@ -32,7 +32,7 @@ from evolog.tasks.files.columns import listed
 from evolog.tasks.graders import Grader, make_grader
 from evolog.tasks.graders.choosing import GraderOptions, check_references, with_grader
 from evolog.tasks.loaded import Loaded, as_test, seen_among, with_limit, with_test
-from evolog.tasks.metrics import rare_label
+from evolog.tasks.metrics import design_effect, rare_label
 from evolog.tasks.splits import related_groups
 from evolog.tasks.suites import require_judge_model
 from evolog.text import normalise
@@ -42,6 +42,9 @@ _log = logging.getLogger("evolog")
 _FEWEST_TO_SHOW_A_GAIN = 20
 _EVALUATION_CALLS = 100
 _FEWEST_EXAMPLES = 6
+_ENOUGH_TO_VALIDATE = 400
+_ENOUGH_TO_TEST = {"score": 800, "cost": 2000}
+"""These show a gain of about three points, and rule out a loss of about two."""
 USUAL_METHOD = "reflect"
 
 
@@ -279,6 +282,8 @@ def _settled(
             f"Only {labels.count(rare)} of {len(labels):,} tasks have the label {rare!r}, so the "
             "metric is balanced accuracy, in which each label counts alike. --metric changes that."
         )
+    if usual.get("searching", True) and not (loaded.published or settings.hard):
+        usual = usual | _enough_to_measure(options.settings(**usual), options, loaded.tasks)
     may_do_without = not (options.get("run_code") or grader.language or grader.tools or offline)
     if (
         settings.run_code
@@ -288,6 +293,23 @@ def _settled(
         usual = usual | {"run_code": False}
         _log.warning(f"This run goes on without running the code that models write. {cause}")
     return options.settings(**usual)
+
+
+def _enough_to_measure(
+    settings: Settings, given: Options, tasks: Sequence[Task]
+) -> dict[str, float]:
+    """A large file is validated and tested on what the precision needs. The rest are examples."""
+    free = max(sum(task.split is None for task in tasks), 1)
+    scale = design_effect(settings.metric, tasks) / free
+    test = settings.test_frac
+    if given.get("test_frac") is None:
+        test = min(test, scale * _ENOUGH_TO_TEST[settings.objective])
+    validation = min(1 - settings.train_frac - settings.test_frac, scale * _ENOUGH_TO_VALIDATE)
+    return (
+        {"test_frac": test, "train_frac": round(1 - test - validation, 12)}
+        if validation > 0
+        else {}
+    )
 
 
 def _started(

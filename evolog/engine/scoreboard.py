@@ -15,7 +15,7 @@ from evolog.projections.archive import Archive, Entry, comparable_costs
 from evolog.projections.episodes import crash_floor, race_order
 from evolog.projections.oracle import Raced, TaskBest, task_bests
 from evolog.projections.spend import total
-from evolog.tasks.metrics import episode_values, task_weights
+from evolog.tasks.metrics import design_effect, episode_values
 from evolog.tasks.splits import related_groups
 
 # An estimate moves a little whenever anyone is measured; it is recorded again only past this.
@@ -78,8 +78,8 @@ class Scoreboard:
         self, archive: Archive, evaluator: Evaluator, tasks: Sequence[Task], settings: Settings
     ) -> None:
         self.tasks = tasks
-        effect = float(np.mean(task_weights(settings.metric, tasks) ** 2)) if tasks else 1
-        self.race = Race(len(tasks), settings.repeats, settings.exhaustive, tidy(effect))
+        effect = design_effect(settings.metric, tasks)
+        self.race = Race(len(tasks), settings.repeats, settings.exhaustive, effect)
         self._settings = settings
         self.columns: dict[str, Column] = {}
         self._archive = archive

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evolog.events.tasks import Task
-from evolog.intervals import Floats
+from evolog.intervals import Floats, tidy
 from evolog.options import Metric
 
 _RARE = 0.3
@@ -49,6 +49,11 @@ def task_weights(metric: Metric, tasks: Sequence[Task]) -> Floats:
         return np.ones(len(tasks))
     sizes = Counter(task.stratum for task in tasks)
     return np.array([len(tasks) / len(sizes) / sizes[task.stratum] for task in tasks])
+
+
+def design_effect(metric: Metric, tasks: Sequence[Task]) -> float:
+    """How many tasks tell as much as one would if all counted alike."""
+    return tidy(float(np.mean(task_weights(metric, tasks) ** 2))) if tasks else 1
 
 
 def rare_label(labels: Sequence[str]) -> str | None:
