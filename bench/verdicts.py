@@ -21,7 +21,7 @@ LABELS = {
 }
 
 
-def lifts(metric, sizes, winner, baseline, runs=RUNS):
+def lifts(metric, sizes, winner, baseline, runs=RUNS, **options):
     """The lift of each simulated test, between candidates with these chances for each label."""
     labels = np.repeat(np.arange(len(sizes)), sizes)
     tasks = [Task(id=str(n), prompt=str(n), stratum=str(own)) for n, own in enumerate(labels)]
@@ -36,7 +36,7 @@ def lifts(metric, sizes, winner, baseline, runs=RUNS):
 
     for _ in range(runs):
         columns = {"winner": column(winner), "baseline": column(baseline)}
-        yield summarise_test(columns, tasks, 0, "baseline", metric).lift
+        yield summarise_test(columns, tasks, 0, "baseline", metric, **options).lift
 
 
 def false_gains(metric, sizes, chances, runs=RUNS):
@@ -45,7 +45,9 @@ def false_gains(metric, sizes, chances, runs=RUNS):
 
 def false_as_good(tasks, accuracy, runs=RUNS):
     """The cheaper candidate is worse by only just more than `WITHIN`, the hardest case."""
-    found = lifts("mean", [tasks], [accuracy - WITHIN - 1e-6], [accuracy], runs)
+    found = lifts(
+        "mean", [tasks], [accuracy - WITHIN - 1e-6], [accuracy], runs, against_margin=True
+    )
     return 100 * np.mean([lift.low >= -WITHIN for lift in found])
 
 
@@ -57,6 +59,6 @@ def measure():
     }
     return gains | {
         f"{tasks} tasks at {accuracy}: per cent wrongly as good": false_as_good(tasks, accuracy)
-        for tasks in (50, 300)
+        for tasks in (50, 300, 1000)
         for accuracy in (0.7, 0.95, 1)
     }

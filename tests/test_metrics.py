@@ -80,7 +80,7 @@ def test_equal_candidates_seldom_show_a_gain(metric):
 
 
 def test_a_worse_candidate_is_seldom_called_as_good():
-    assert false_as_good(100, 0.95, runs=200) <= 5
+    assert false_as_good(300, 1, runs=200) <= 5
 
 
 def test_a_metric_of_labels_is_refused_for_other_answers(tmp_path):

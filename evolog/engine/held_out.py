@@ -31,7 +31,14 @@ async def open_test(run: OpenRun) -> None:
         return
     run.require_usable(scores)
     settings = run.settings
-    tested = summarise_test(columns, tasks, settings.seed, run.archive.baseline_id, settings.metric)
+    tested = summarise_test(
+        columns,
+        tasks,
+        settings.seed,
+        run.archive.baseline_id,
+        settings.metric,
+        against_margin=settings.objective == "cost",
+    )
     if visible and run.archive.baseline_id:
         oracle = await _test_oracle(run, (await run.scoreboard()).task_bests())
         tested = tested.model_copy(update={"oracle": oracle})
@@ -44,8 +51,14 @@ def summarise_test(
     seed: int,
     baseline_id: str | None,
     metric: Metric = "mean",
+    *,
+    against_margin: bool = False,
 ) -> CandidatesTested:
-    """The winner's column comes first."""
+    """The winner's column comes first.
+
+    A loss that is only just beyond a margin shows in a few one-sided misses, whose count is skewed.
+    An interval that is read `against_margin` therefore gets twice the imagined variance.
+    """
     floor, groups = floor_of(columns.values()), group_numbers(tasks)
     raw = {name: column.ranked(floor) for name, column in columns.items()}
     values = raw if metric == "mean" else {n: c.ranked(floor, metric) for n, c in columns.items()}
@@ -62,7 +75,7 @@ def summarise_test(
         if other == winner:
             return Lift(mean=0, low=0, high=0)
         span = span_of(np.concatenate([raw[winner], raw[other]]))
-        heaviest = float(task_weights(metric, tasks).max())
+        heaviest = float(task_weights(metric, tasks).max()) * math.sqrt(1 + against_margin)
         mean, low, high = map(tidy, paired(values[winner] - values[other], groups, span, heaviest))
         return Lift(mean=mean, low=low, high=high)
 

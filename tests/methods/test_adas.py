@@ -139,7 +139,7 @@ def test_a_losing_search_reports_a_negative_validation_lift(search):
     summary = run.summary()
     assert summary.best.id == summary.baseline.id != summary.best_searched.id
     assert summary.lift.validation < 0 == summary.lift.test
-    assert "No searched candidate beat" in cli("status", run.folder).stdout
+    assert "Nothing beat the baseline" in cli("status", run.folder).stdout
 
 
 def test_dgm_shows_five_entries(search):
@@ -208,3 +208,12 @@ def test_hard_keeps_tasks_failed_twice_and_its_pass_is_reused(serve, tmp_path, m
 
     assert filter_calls("b") == 0
     assert filter_calls("c", max_tokens=99) == filter_calls("d", hard_cache=False) == 60 + wrong
+
+
+def test_a_design_keeps_its_own_reasons_and_not_those_of_its_review(search):
+    replies = [
+        f"Name: Careful\n{words}\n{sums.fenced(sums.program(skill))}"
+        for words, skill in (("Care helps.", 80), ("I fixed a slip.", 90), ("All is well.", 90))
+    ]
+    run = search(sums.proposing(*replies), candidates=1)
+    assert (run.show().rationale, "skill 90" in run.show().source) == ("Care helps.", True)

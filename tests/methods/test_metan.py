@@ -8,6 +8,7 @@ import evolog
 from evolog.methods.metan import omega, orchestrator
 from evolog.methods.metan.options import MetaNOptions
 from evolog.projections.archive import Archive, Step
+from evolog.runtime.layers import Library
 from tests.support import sums
 from tests.support.runs import cli, events, read
 from tests.support.sums import fenced, layer
@@ -49,7 +50,7 @@ def test_a_gain_of_the_best_stack_or_of_the_oracle_renews_patience():
 
 def test_patience_and_depth_stop_the_search(search):
     idle = search(sums.proposing("Nothing to add."), method="metan", candidates=20).summary()
-    assert (idle.stop_reason, idle.proposals) == ("converged", {"kept": 0, "empty": 5})
+    assert (idle.stop_reason, idle.proposals) == ("no_new_proposals", {"kept": 0, "empty": 5})
     shallow = search(
         sums.proposing(*map(layer, (50, 60, 70))), **STACKING, max_depth=2, candidates=3
     )
@@ -93,7 +94,10 @@ def test_omega_is_told_of_failed_hooks_and_of_dropped_or_unused_functions(search
         + fenced("layer 9", "rollback")
     )
     run = search(
-        sums.proposing(first, second, "Nothing."), **STACKING, candidates=6, tasks=sums.tasks(100)
+        sums.proposing(first, second, second, "Nothing."),
+        **STACKING,
+        candidates=6,
+        tasks=sums.tasks(100),
     )
     prompts = "\n".join(run.endpoint.prompts("proposer"))
     assert "good was never used" in prompts
@@ -101,6 +105,17 @@ def test_omega_is_told_of_failed_hooks_and_of_dropped_or_unused_functions(search
     assert "names no layer that is in force" in prompts
     assert "missing_name' is not defined" in prompts
     assert all(row.failed == 0 for row in run.archive())
+
+
+def test_a_hook_that_fails_goes_back_to_omega(search):
+    run = search(sums.proposing(hook("1 / 0"), layer(100)), **STACKING, candidates=1)
+    assert "ZeroDivisionError" in run.endpoint.prompts("proposer")[1]
+    assert run.summary().best.test == 1
+
+
+def test_a_function_that_only_another_calls_counts_as_used():
+    library = Library("python", {"outer": "def outer(): inner()", "inner": "", "idle": ""})
+    assert library.used_by("outer()") == ["inner", "outer"]
 
 
 def test_without_the_code_library_functions_are_neither_offered_nor_kept(search):

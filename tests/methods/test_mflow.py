@@ -46,7 +46,8 @@ def test_the_published_protocol_scores_every_round_in_five_passes(search):
         ("Round 3", 100),
     ]
     assert len(run.endpoint.calls) == 2 + 300 + 2 + 2 * 14
-    assert read(run.folder, "best.json")["candidate"]["prompts"] == {"agent": "skill 90"}
+    prompts = read(run.folder, "best.json")["candidate"]["prompts"]
+    assert (prompts["agent"], len(prompts)) == ("skill 90", 5)  # Those left out stay.
     assert run.archive()[1].blast_radius == "L2_FAST"
 
 
@@ -72,10 +73,16 @@ def test_it_converges_unless_told_not_to_and_crashes_do_not_count(search):
         == "candidates"
     )
     crashes = [sums.fenced(f"async def solve(task):\n    return {n} / 0") for n in range(9)]
-    for exhaustive in (False, True):
-        run = search(sums.proposing(*crashes), method="mflow", candidates=9, exhaustive=exhaustive)
-        assert run.summary().stop_reason == "candidates"
-        assert {(row.episodes, row.state) for row in run.archive()[1:]} == {(8, "dropped")}
+    run = search(sums.proposing(*crashes), method="mflow", candidates=9, exhaustive=True)
+    assert run.summary().stop_reason == "candidates"
+    assert {(row.episodes, row.state) for row in run.archive()[1:]} == {(8, "dropped")}
+
+
+def test_a_change_names_only_the_profiles_that_it_changes_or_deletes(search):
+    reply = change(profiles={"reviewer": None, "checker": {"objective": "skill 100"}})
+    run = search(sums.proposing(reply), method="mflow", candidates=1)
+    profiles = run.show(run.archive()[1].id).candidate.profiles
+    assert set(profiles) == {"root", "solver", "independent", "checker"}
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def test_proposals_that_were_dropped_in_doubt_do_not_end_a_search_as_soon(search
 def test_racing_makes_more_proposals_unless_their_number_is_given(method, raced, published):
     def proposals(**options):
         plan = plan_search(sums.tasks(), offline=True, model="m", method=method, **options)
-        return plan.started.settings.candidates
+        return plan.settings.candidates
 
     assert (proposals(), proposals(exhaustive=True)) == (raced, published)
     assert proposals(candidates=7) == proposals(candidates=7, exhaustive=True) == 7
