@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evolog.engine.fit import STEP, Fit, Outlook, Reading
+from evolog.engine.fit import STEP, AdditiveFit, Belief, TreePosterior
 from evolog.engine.racing import Race
 
 
@@ -104,7 +104,7 @@ def test_the_outlook_is_the_exact_posterior_of_the_tree(seed, size):
         precision[np.ix_(pair, pair)] += np.array([[1, -1], [-1, 1]]) / STEP**2
     covariance = np.linalg.inv(precision)
 
-    outlook = Outlook(dict(enumerate(map(Reading, means, variances))), parents)
+    outlook = TreePosterior(dict(enumerate(map(Belief, means, variances))), parents)
     assert list(outlook.means.values()) == pytest.approx(covariance @ (means / variances))
     assert list(outlook.variances.values()) == pytest.approx(covariance.diagonal())
     assert list(outlook.covariances(size - 1).values()) == pytest.approx(covariance[-1])
@@ -112,9 +112,11 @@ def test_the_outlook_is_the_exact_posterior_of_the_tree(seed, size):
 
 def test_a_tie_on_tasks_that_everyone_passes_says_less_than_a_tie_on_telling_ones():
     others = {f"other {n}": np.r_[np.ones(8), outcomes(n, [0.5], 32)[0]] for n in range(6)}
-    easy = Fit(others | {"new": np.ones(8)}, 40)
-    telling = Fit({n: s[::-1] for n, s in others.items()} | {"new": np.resize([1.0, 0], 8)}, 40)
-    assert easy.readings["new"].variance > 1.5 * telling.readings["new"].variance
+    easy = AdditiveFit(others | {"new": np.ones(8)}, 40)
+    telling = AdditiveFit(
+        {n: s[::-1] for n, s in others.items()} | {"new": np.resize([1.0, 0], 8)}, 40
+    )
+    assert easy.beliefs["new"].variance > 1.5 * telling.beliefs["new"].variance
 
 
 def test_a_lucky_leader_is_measured_further_though_its_family_speaks_against_it():
