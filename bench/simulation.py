@@ -18,7 +18,7 @@ from evolog.events.decisions import StepRaced
 from evolog.events.effects import CallAnswered
 from evolog.log.reader import Log
 from evolog.projections.archive import Archive
-from evolog.report.source import readable
+from evolog.projections.source import readable
 
 SEEDS = int(os.environ.get("BENCH_SEEDS", 60))
 NULL_RUNS = 100

@@ -18,7 +18,7 @@ from evolog.events.models import LOCAL_PREFIX, Models, ModelSettings, Price
 
 Scope = Literal["tasks", "episodes", "grades", "rankings", "decisions", "nothing"]
 """The earliest thing that an option changes. A fork works out again all that follows from it."""
-Command = Literal["infer", "evaluate", "search"]
+Subcommand = Literal["infer", "evaluate", "search"]
 """Each takes the options of those before it."""
 Sandbox = Literal["auto", "process", "container"]
 Metric = Literal["mean", "balanced", "macro-f1"]
@@ -47,7 +47,7 @@ _HARMLESS_FIELDS = frozenset(
 @dataclass(frozen=True)
 class Traits:
     scope: Scope = "decisions"
-    command: Command = "search"
+    command: Subcommand = "search"
     """The simplest command that takes it."""
     common: bool = False
     """Most people need it, so the short help lists it."""
@@ -65,7 +65,7 @@ def option(
     default: Any,
     description: str,
     scope: Scope = "decisions",
-    command: Command = "search",
+    command: Subcommand = "search",
     **more: Any,
 ) -> Any:
     """A field with its help and traits. `more` holds other traits, and pydantic's constraints."""

@@ -1,4 +1,4 @@
-"""Handling text that people and models wrote: tidying it, and finding the code or JSON in it."""
+"""Handling text: tidying it, finding the code or JSON in it, and writing figures for a person."""
 
 import json
 import re
@@ -93,3 +93,20 @@ def _closing_line(opening: re.Match[str], lines: list[str], start: int) -> int |
 
 def _ends_in_string(source: str) -> bool:
     return any(token["open"] for token in _PYTHON_QUOTING.finditer(source))
+
+
+def score(value: float | None, *, signed: bool = False) -> str:
+    return "n/a" if value is None else f"{value:{'+' if signed else ''}z.3f}"
+
+
+def interval(low: float | None, high: float | None, *, signed: bool = False) -> str:
+    return "" if low is None else f"{score(low, signed=signed)} to {score(high, signed=signed)}"
+
+
+def dollars(amount: float) -> str:
+    decimals = 2 if amount >= 1 or not amount else 4 if amount >= 0.001 else 6
+    return f"${amount:,.{decimals}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

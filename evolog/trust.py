@@ -11,7 +11,7 @@ from typing import Any
 
 from evolog.canonical import digest
 from evolog.errors import BadInput
-from evolog.home import home
+from evolog.installation import home
 from evolog.keys import setting
 from evolog.models.access import checked_url
 from evolog.models.local import is_downloaded

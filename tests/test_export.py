@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 import evolog
 from evolog.events.lifecycle import RunPaused
 from evolog.log.writer import LogWriter
-from evolog.report.documents import file_name
-from evolog.report.schemas import DOCUMENTS
+from evolog.report.documents import DOCUMENTS, file_name
 from tests.support import golden_export, sums
 from tests.support.runs import GOLDEN, GOLDEN_RUNS, METHODS, artifacts, cli, events, read
 

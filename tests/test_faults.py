@@ -160,7 +160,7 @@ os._exit(0)"""
 def test_on_a_network_file_system_the_log_has_no_write_ahead_file(search, tmp_path, monkeypatch):
     local = search(**SMALL)
     (tmp_path / "mounts").write_text(f"/dev/a / ext4 rw 0 0\nfiler:/x {tmp_path} nfs4 rw 0 0\n")
-    monkeypatch.setattr("evolog.log.disks.MOUNTS", tmp_path / "mounts")
+    monkeypatch.setattr("evolog.log.writer.MOUNTS", tmp_path / "mounts")
     seen = set()
 
     def script(call):

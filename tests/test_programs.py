@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import evolog
 from evolog.events.candidates import Candidate
 from evolog.log.reader import Log
-from evolog.runtime import voting
 from evolog.runtime.candidates import blast_radius, candidate_id
+from evolog.runtime.host import next_wave, vote_winner
 from tests.support import sums
 from tests.support.endpoint import completion
 from tests.support.runs import cli, events
@@ -111,9 +111,9 @@ def test_a_vote_stops_once_it_is_settled_unless_exhaustive(play):
 @given(st.lists(st.sampled_from(["a", "b", "c", None]), min_size=1, max_size=7))
 def test_voting_in_waves_elects_what_a_full_vote_would(ballots):
     cast = 0
-    while wave := voting.next_wave(ballots[:cast], len(ballots)):
+    while wave := next_wave(ballots[:cast], len(ballots)):
         cast += wave
-    assert voting.winner(ballots[:cast]) == voting.winner(ballots)
+    assert vote_winner(ballots[:cast]) == vote_winner(ballots)
 
 
 def test_other_scripts_digits_do_not_split_a_vote(play):

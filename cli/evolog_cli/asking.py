@@ -12,7 +12,7 @@ import click
 from evolog.api.run import Run
 from evolog_cli.text import say, say_json
 
-Answer = tuple[object, Iterable[str]]
+Printable = tuple[object, Iterable[str]]
 """What `--json` prints, and the lines that are printed otherwise."""
 
 run_argument = click.argument("run", type=click.Path(path_type=Path))
@@ -22,7 +22,7 @@ candidate_argument = click.argument("candidate", default="best")
 full_option = click.option("--full", is_flag=True, help="Do not shorten long texts and lists.")
 
 
-def query(answer: Callable[..., Answer]) -> click.Command:
+def query(answer: Callable[..., Printable]) -> click.Command:
     """A command with RUN, `--at` and `--json`, from a function of the opened run."""
 
     @wraps(answer)

@@ -9,12 +9,9 @@ import click
 
 from evolog.api import branch
 from evolog.api.run import Run
-from evolog.log.reader import Log
 from evolog.options import Conditions, Settings, flag
-from evolog.projections.setup import Setup
-from evolog.queries.regrade import Regrade
-from evolog.report.figures import counted, score
 from evolog.tasks.graders.choosing import GraderOptions
+from evolog.text import counted, score
 from evolog_cli.flags import Sectioned, flags, method_flags
 from evolog_cli.options import PATH, ignored_yes, json_option
 from evolog_cli.outcome import next_steps
@@ -38,8 +35,7 @@ def fork(run: Path, out: Path, **options: Any) -> None:
     forked = branch.fork(run, out, **options)
     candidates, calls = len(forked.archive()), forked.status().inherited_calls
     say(f"{out} inherits {counted(candidates, 'candidate')} and {counted(calls, 'recorded call')}.")
-    with Log(out) as log:
-        conditions = Setup.of(log).conditions
+    conditions = forked.conditions()
     if caps := conditions.model_dump(include={"max_calls", "budget_usd"}, exclude_none=True):
         limits = " and ".join(f"{flag(name)} {cap:.10g}" for name, cap in caps.items())
         say(f"Its own spend starts from nothing, under {limits}.")
@@ -73,8 +69,7 @@ def regrade(run: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     watch(out, partial(branch.regrade, run, out=out, **options), as_json)
     if as_json:
         return
-    with Log(out) as log:
-        changes = Regrade.of(log)
+    changes = Run(out).regraded()
     rows = [
         [
             c.after.id[:8],

@@ -11,7 +11,7 @@ import click
 from evolog.api.deploy import load_bundle
 from evolog.concurrency import blocking
 from evolog.options import Conditions, Settings
-from evolog.report.figures import counted, dollars
+from evolog.text import counted, dollars
 from evolog_cli.flags import Sectioned, flags
 from evolog_cli.options import (
     agent_options,

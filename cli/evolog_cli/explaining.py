@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from evolog.api.run import Run
-from evolog.report.figures import counted, interval, score
-from evolog_cli.asking import Answer, candidate_argument, full_option, query
+from evolog.text import counted, interval, score
+from evolog_cli.asking import Printable, candidate_argument, full_option, query
 from evolog_cli.family import per_task
 from evolog_cli.text import field, one_line, table
 
 if TYPE_CHECKING:
     from evolog.projections.calls import Call
-    from evolog.projections.index import Row
+    from evolog.projections.index import CandidateRow
+    from evolog.queries.candidates import CandidateDetail
     from evolog.queries.comparison import Comparison
     from evolog.queries.copying import Copied
-    from evolog.queries.dossier import Portrait
     from evolog.queries.failures import Failures
-    from evolog.queries.why import Ruling, Why
+    from evolog.queries.why import RaceStep, Why
 
 _CHARACTERS_SHOWN = 900
 _ROWS_SHOWN = 10
@@ -27,13 +27,13 @@ _ROWS_SHOWN = 10
 
 @query
 @candidate_argument
-def show(run: Run, candidate: str) -> Answer:
+def show(run: Run, candidate: str) -> Printable:
     """Show the source and standing of CANDIDATE (by default the best), and what it really used."""
     found = run.show(candidate)
     return found, _show(found)
 
 
-def _show(it: "Portrait") -> Iterator[str]:
+def _show(it: "CandidateDetail") -> Iterator[str]:
     yield f"{one_line(it.name)} ({it.id}): {it.fate}"
     origin = "a starting candidate" if it.proposal is None else f"proposal {it.proposal}"
     yield field("origin", origin + (f", from {it.parent_id[:8]}" if it.parent_id else ""))
@@ -59,7 +59,7 @@ def _show(it: "Portrait") -> Iterator[str]:
 @click.argument("candidate", required=False)
 @click.option("--proposal", type=int, metavar="N", help="A proposal, kept or rejected, by number.")
 @click.option("--calls", is_flag=True, help="Also show the proposer's prompts and replies.")
-def why(run: Run, **options: Any) -> Answer:
+def why(run: Run, **options: Any) -> Printable:
     """Show what the proposer of CANDIDATE (by default the best) saw, and what decided its fate."""
     found = run.why(**options)
     return found, _why(found)
@@ -95,7 +95,7 @@ def _why(why: "Why") -> Iterator[str]:
     yield from _calls(why.calls or (), full=True)
 
 
-def _ruling(ruling: "Ruling") -> list[object]:
+def _ruling(ruling: "RaceStep") -> list[object]:
     verdict = ruling.verdict
     state = "tied" if verdict.state == "beaten" and not verdict.gap else verdict.state
     own = [ruling.event, ruling.episodes, score(ruling.score), state]
@@ -108,7 +108,7 @@ def _ruling(ruling: "Ruling") -> list[object]:
 @click.argument("first", default="best")
 @click.argument("second", required=False)
 @full_option
-def diff(run: Run, first: str, second: str | None, full: bool) -> Answer:
+def diff(run: Run, first: str, second: str | None, full: bool) -> Printable:
     """Show what changes from candidate FIRST to SECOND, in source and on validation tasks.
 
     A lone candidate (by default the best) is compared with its parent, or else the baseline.
@@ -137,7 +137,7 @@ def _diff(found: "Comparison", most: int | None) -> Iterator[str]:
 @click.option("--limit", default=10, show_default=True, help="Most episodes to list.")
 @click.option("--calls", is_flag=True, help="Also show each call's messages and reply.")
 @full_option
-def failures(run: Run, full: bool, **options: Any) -> Answer:
+def failures(run: Run, full: bool, **options: Any) -> Printable:
     """Show where CANDIDATE (by default the best) went wrong: prompt, reply, answer, reference."""
     found = run.failures(**options)
     listable = found.count if options["task"] is None else found.episodes
@@ -203,5 +203,5 @@ def _copied(copied: Sequence["Copied"]) -> Iterator[str]:
         yield field("copies", "\n".join([warning, *lines[:_ROWS_SHOWN]]))
 
 
-def _named(row: "Row") -> str:
+def _named(row: "CandidateRow") -> str:
     return f"{one_line(row.name, 40)} ({row.id[:8]})"

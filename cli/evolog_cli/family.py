@@ -7,13 +7,13 @@ import click
 
 from evolog.api.run import Run
 from evolog.projections.fate import Fate
-from evolog.queries.listing import Checked, Listed, Order
-from evolog.report.figures import counted, interval, score
-from evolog_cli.asking import Answer, candidate_argument, query
+from evolog.queries.candidates import ArchiveRow, Order
+from evolog.text import counted, interval, score
+from evolog_cli.asking import Printable, candidate_argument, query
 from evolog_cli.text import one_line, table
 
 if TYPE_CHECKING:
-    from evolog.projections.stack import Change, Stack, StackLayer
+    from evolog.projections.stack import LayerEffect, Stack, StackLayer
     from evolog.projections.tree import Ancestor, Tree
 
 _DEEPEST_INDENT = 16
@@ -26,13 +26,13 @@ _DEEPEST_INDENT = 16
 )
 @click.option("--name", default="", metavar="TEXT", help="Only with this in the name.")
 @click.option("--front", is_flag=True, help="Only those that no cheaper one matches in score.")
-def archive(run: Run, sort: Order | None, **filters: Any) -> Answer:
+def archive(run: Run, sort: Order | None, **filters: Any) -> Printable:
     """List the candidates of RUN."""
     rows = run.archive(sort or ("cost" if filters["front"] else "age"), **filters)
     return {"candidates": rows}, _archive(rows)
 
 
-def _archive(rows: list[Listed]) -> Iterator[str]:
+def _archive(rows: list[ArchiveRow]) -> Iterator[str]:
     header = ["id", "name", "state", "score", "95% interval", "estimate", "tasks", "test"]
     cells = [
         [
@@ -53,7 +53,7 @@ def _archive(rows: list[Listed]) -> Iterator[str]:
         yield "(copies): its text holds validation tasks, which flatters it. See `evolog show`."
 
 
-def per_task(row: Checked) -> tuple[str, str]:
+def per_task(row: ArchiveRow) -> tuple[str, str]:
     """Calls and cost. Where the price is unknown, the cost is in tokens."""
     calls = "n/a" if row.calls_per_task is None else f"{row.calls_per_task:.1f}"
     if row.cost_per_task_usd:
@@ -69,7 +69,7 @@ def per_task(row: Checked) -> tuple[str, str]:
     default="text",
     help="For the terminal, or for a program that draws graphs.",
 )
-def tree(run: Run, language: str) -> Answer:
+def tree(run: Run, language: str) -> Printable:
     """Show every candidate of RUN under its parent."""
     from evolog.report.graphs import FORMATS
 
@@ -102,7 +102,7 @@ def _tree(tree: "Tree") -> Iterator[str]:
 
 @query
 @candidate_argument
-def lineage(run: Run, candidate: str) -> Answer:
+def lineage(run: Run, candidate: str) -> Printable:
     """Show each step that led to CANDIDATE (by default the best), with its change and score."""
     found = run.lineage(candidate)
     cells = [
@@ -132,7 +132,7 @@ def _change(step: "Ancestor") -> str:
 
 @query
 @candidate_argument
-def stack(run: Run, candidate: str) -> Answer:
+def stack(run: Run, candidate: str) -> Printable:
     """Show the layers of CANDIDATE (by default the best), their effects and any rollback."""
     found = run.stack(candidate)
     return found, _stack(found)
@@ -169,7 +169,7 @@ def _layer(layer: "StackLayer") -> Iterator[str]:
         yield f"{function.language} function {one_line(function.name)}: {replaced or use}"
 
 
-def _author(change: "Change") -> str:
+def _author(change: "LayerEffect") -> str:
     who = "a starting candidate" if change.proposal is None else f"proposal {change.proposal}"
     effect = "" if change.effect is None else f", {score(change.effect, signed=True)} on its parent"
     return f"{who} ({change.candidate_id[:8]}): {score(change.score)}{effect}"

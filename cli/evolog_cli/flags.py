@@ -12,10 +12,10 @@ from pydantic.fields import FieldInfo
 
 from evolog.api.options import INTERNAL
 from evolog.methods import find_method, method_names
-from evolog.options import Command, Traits, flag
+from evolog.options import Subcommand, Traits, flag
 
 F = TypeVar("F", bound=Callable[..., Any])
-_COMMANDS = get_args(Command)
+_COMMANDS = get_args(Subcommand)
 
 
 class Flag(click.Option):
@@ -29,7 +29,7 @@ class Flag(click.Option):
         self.common = common
 
 
-class Sectioned(click.Command):
+class Sectioned(click.Subcommand):
     """Lists its flags by heading. If it has `--help-all`, `--help` lists only the common ones."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -75,7 +75,7 @@ class _Json(click.ParamType[Any]):
 def flags(
     model: type[BaseModel],
     heading: str,
-    command: Command = "search",
+    command: Subcommand = "search",
     *,
     only: Callable[[str, Traits], bool] = lambda name, traits: True,
     hidden: bool = False,

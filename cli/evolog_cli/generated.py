@@ -10,9 +10,12 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from evolog.api.options import INTERNAL
+from evolog.canonical import canonical_json
+from evolog.events import EVENT_TYPES
 from evolog.methods import find_method, method_names
 from evolog.options import Conditions, Settings, Traits
-from evolog.report.schemas import write_schemas
+from evolog.report.artifacts import write_file
+from evolog.report.documents import DOCUMENTS
 from evolog.tasks.files import Columns
 from evolog.tasks.graders.choosing import GraderOptions
 from evolog.tasks.suites import SuiteOptions
@@ -39,6 +42,16 @@ class _OwnCode(TypedDict, total=False):
     base_solver: str | None
     base_solver_python: str | None
 {classes}'''
+
+
+def schemas() -> dict[str, bytes]:
+    """The content of each file in schemas/, by its path."""
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    models = dict(DOCUMENTS.values()) | {f"events/{n}": kind for n, kind in EVENT_TYPES.items()}
+    return {
+        f"{name}.schema.json": canonical_json(dialect | model.model_json_schema(), indent=True)
+        for name, model in models.items()
+    }
 
 
 def reference() -> str:
@@ -117,6 +130,9 @@ def _sections(context: click.Context) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    write_schemas(Path("schemas"))
+    for stale in Path("schemas").rglob("*.schema.json"):
+        stale.unlink()
+    for name, content in schemas().items():
+        write_file(Path("schemas", name), content)
     Path("evolog/api/keywords.py").write_text(keywords())
     Path("docs/cli.md").write_text(reference())

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from evolog.errors import BadInput
-from evolog.plugins import plugins
+from evolog.installation import plugins
 from evolog.tasks.suites import all_suites
 from evolog_cli.flags import Flag, Sectioned, flags
 

@@ -8,8 +8,8 @@ from evolog.projections.breakdown import Breakdown
 from evolog.projections.spend import Account
 from evolog.queries.status import Status, known_usd
 from evolog.queries.summary import Scores, Summary
-from evolog.report.figures import counted, dollars, interval, score
 from evolog.report.verdict import advice, caveats, ending, running_costs, verdict
+from evolog.text import counted, dollars, interval, score
 from evolog_cli.text import one_line, table
 
 _ROWS_SHOWN = 12

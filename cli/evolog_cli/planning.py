@@ -10,8 +10,8 @@ from evolog.api.plan import Plan
 from evolog.errors import Ambiguous, BadInput
 from evolog.models.chat import task_messages
 from evolog.options import flag
-from evolog.report.figures import counted, dollars
 from evolog.tasks.graders import make_grader
+from evolog.text import counted, dollars
 from evolog_cli.text import field, one_line, say
 
 _CHARACTERS_SHOWN = 3000

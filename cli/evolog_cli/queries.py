@@ -8,19 +8,19 @@ import click
 
 from evolog.api.run import Run
 from evolog.queries.status import known_usd
-from evolog.report.figures import counted, dollars
-from evolog_cli.asking import Answer, full_option, json_option, query, run_argument
+from evolog.text import counted, dollars
+from evolog_cli.asking import Printable, full_option, json_option, query, run_argument
 from evolog_cli.outcome import next_steps, outcome, spent
 from evolog_cli.text import say, say_json, table
 
 if TYPE_CHECKING:
-    from evolog.queries.cost import Cost, Line
+    from evolog.queries.cost import Cost, CostLine
 
 _CANDIDATES_SHOWN = 15
 
 
 @query
-def status(run: Run) -> Answer:
+def status(run: Run) -> Printable:
     """Show the best so far, the lift and the spend of RUN."""
     state = run.status()
     advice = next_steps(state, run.folder) if state.status == "paused" else ()
@@ -29,7 +29,7 @@ def status(run: Run) -> Answer:
 
 @query
 @full_option
-def cost(run: Run, full: bool) -> Answer:
+def cost(run: Run, full: bool) -> Printable:
     """Show what RUN has spent, by phase, role, model and candidate."""
     found = run.cost()
     return found, _cost(found, None if full else _CANDIDATES_SHOWN)
@@ -62,7 +62,7 @@ def _cost(cost: "Cost", most: int | None) -> Iterator[str]:
     yield from (f"{name:<10}{count:>9,}  {meaning}" for name, count, meaning in apart)
 
 
-def _account(line: "Line", width: int | None) -> list[str]:
+def _account(line: "CostLine", width: int | None) -> list[str]:
     account, usd = line.account, known_usd(line.account)
     counted_tokens = account.answered > account.unknown_usage
     tokens = (account.input_tokens, account.output_tokens)

@@ -11,8 +11,8 @@ import orjson
 
 from evolog.api.run import Run
 from evolog.log.feed import Logged
-from evolog.report.figures import counted
-from evolog_cli.asking import Answer, at_option, full_option, json_option, query, run_argument
+from evolog.text import counted
+from evolog_cli.asking import Printable, at_option, full_option, json_option, query, run_argument
 from evolog_cli.text import one_line, say, table
 
 _NEWEST = 100
@@ -64,7 +64,7 @@ def _short(value: object) -> str:
 @click.option("--limit", default=1000, show_default=True, help="Most rows to print.")
 @click.option("--timeout", default=60.0, show_default=True, help="Most seconds to run.")
 @full_option
-def sql(run: Run, select: str, limit: int, timeout: float, full: bool) -> Answer:
+def sql(run: Run, select: str, limit: int, timeout: float, full: bool) -> Printable:
     """Run one SELECT over the log of RUN.
 
     The views are candidates, proposals, standings, verdicts, layers, tasks, splits, episodes,

@@ -17,10 +17,10 @@ from evolog.api.run import Run
 from evolog.demo import plan_demo
 from evolog.errors import BadInput
 from evolog.options import Conditions, Settings
-from evolog.report.figures import counted
 from evolog.tasks.files import Columns
 from evolog.tasks.graders.choosing import GraderOptions
 from evolog.tasks.suites import SuiteOptions
+from evolog.text import counted
 from evolog_cli.flags import Flag, Sectioned, flags, help_all, method_flags
 from evolog_cli.options import (
     PATH,

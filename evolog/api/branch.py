@@ -39,7 +39,7 @@ from evolog.events.lifecycle import (
     TasksLoaded,
 )
 from evolog.events.tasks import Suite
-from evolog.log.lock import locked
+from evolog.log.format import locked
 from evolog.log.reader import Log
 from evolog.log.writer import LogWriter
 from evolog.methods import find_method

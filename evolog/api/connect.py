@@ -21,7 +21,7 @@ from evolog.models.throttle import Throttle
 from evolog.options import Conditions
 from evolog.runtime.calls import Effects
 from evolog.runtime.examples import Examples
-from evolog.runtime.runtime import Runtime
+from evolog.runtime.host import Runtime
 from evolog.sandbox.backends import open_confinement, require_backend
 from evolog.sandbox.monty import Interpreter
 from evolog.tasks.graders import make_grader

@@ -27,8 +27,7 @@ from evolog.events import Event
 from evolog.events.effects import CallAnswered
 from evolog.events.lifecycle import RunPaused, TasksLoaded
 from evolog.keys import without_keys
-from evolog.log.format import LOG_NAME
-from evolog.log.lock import locked
+from evolog.log.format import LOG_NAME, locked
 from evolog.log.reader import Log
 from evolog.log.writer import LogWriter
 from evolog.options import Conditions

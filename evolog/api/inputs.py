@@ -20,8 +20,8 @@ from evolog.options import Settings
 from evolog.projections.archive import Archive
 from evolog.projections.bundle import bundle_of
 from evolog.projections.setup import Setup
+from evolog.projections.source import INCOMPLETE
 from evolog.report.artifacts import write_file
-from evolog.report.source import INCOMPLETE
 from evolog.runtime.blocks import BLOCKS
 from evolog.runtime.candidates import candidate_id
 from evolog.runtime.compiler import compile_blocks

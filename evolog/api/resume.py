@@ -32,8 +32,7 @@ from evolog.events import Event
 from evolog.events.decisions import FinishRequested, SearchExtended
 from evolog.events.effects import EpisodeFinished
 from evolog.events.lifecycle import ConditionsSet, GraderRepaired, ModelServed
-from evolog.log.format import LOG_NAME
-from evolog.log.lock import locked
+from evolog.log.format import LOG_NAME, locked
 from evolog.log.reader import Log
 from evolog.log.verify import verify, verify_chain
 from evolog.options import Conditions, Settings, flag, settings_behind

@@ -23,13 +23,13 @@ if TYPE_CHECKING:
     from evolog.log.feed import Logged
     from evolog.log.sql import Table
     from evolog.log.verify import Verified
+    from evolog.options import Conditions
     from evolog.projections.stack import Stack
     from evolog.projections.tree import Lineage, Tree
+    from evolog.queries.candidates import ArchiveRow, CandidateDetail, Order, Regrade
     from evolog.queries.comparison import Comparison
     from evolog.queries.cost import Cost
-    from evolog.queries.dossier import Portrait
     from evolog.queries.failures import Failures, Graded
-    from evolog.queries.listing import Listed, Order
     from evolog.queries.status import Status
     from evolog.queries.summary import Summary
     from evolog.queries.why import Why
@@ -70,9 +70,9 @@ class Run:
 
     def archive(
         self, sort: Order = "age", *, state: Sequence[str] = (), name: str = "", front: bool = False
-    ) -> list[Listed]:
+    ) -> list[ArchiveRow]:
         """The candidates, or with `front`, those that no cheaper one matches in score."""
-        from evolog.queries.listing import list_archive
+        from evolog.queries.candidates import list_archive
 
         with self._open() as (setup, archive):
             return list_archive(setup, archive, sort, _several(state), name, front=front)
@@ -99,19 +99,12 @@ class Run:
         with self._open() as (setup, archive):
             return Stack.of(setup.log, archive, archive.find(candidate))
 
-    def show(self, candidate: str = "best") -> Portrait:
+    def show(self, candidate: str = "best") -> CandidateDetail:
         """A candidate's source and standing, and the abilities it really used."""
-        from evolog.projections.episodes import Episodes
-        from evolog.projections.fate import fate
-        from evolog.queries.copying import find_copies
-        from evolog.queries.dossier import Portrait
-        from evolog.report.source import readable
+        from evolog.queries.candidates import describe_candidates
 
         with self._open() as (setup, archive):
-            entry, episodes = archive.find(candidate), Episodes(setup.log, archive)
-            (copied,) = find_copies(setup, archive, [entry.candidate])
-            words = {"source": readable(entry.candidate), "fate": fate(archive, entry)}
-            return Portrait.assemble(archive, entry, episodes, copied, **words)
+            return next(describe_candidates(setup, archive, [archive.find(candidate)]))
 
     def why(
         self, candidate: str | None = None, *, proposal: int | None = None, calls: bool = False
@@ -179,6 +172,18 @@ class Run:
 
         with self._log() as log:
             return Cost.of(log)
+
+    def conditions(self) -> Conditions:
+        """The caps, prices and addresses that it last ran under."""
+        with self._log() as log:
+            return Setup.of(log).conditions
+
+    def regraded(self) -> Regrade:
+        """For a run that `regrade` made, what the new grader changed."""
+        from evolog.queries.candidates import Regrade
+
+        with self._open() as (setup, archive):
+            return Regrade.of(setup, archive)
 
     def events(
         self,

@@ -13,7 +13,7 @@ from evolog.api.run import PathLike, Run
 from evolog.canonical import canonical_json
 from evolog.errors import BadInput, EvologError
 from evolog.events.effects import EpisodeFinished, episodes_prefix
-from evolog.log.lock import is_locked
+from evolog.log.format import is_locked
 from evolog.log.reader import Log
 from evolog.projections.archive import Archive
 from evolog.projections.setup import Setup

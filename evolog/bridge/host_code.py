@@ -15,8 +15,8 @@ from evolog.bridge.user_agent import GivenAgent
 from evolog.errors import BadInput, Catchable
 from evolog.events.tasks import GraderSpec
 from evolog.keys import without_keys
+from evolog.runtime.host import HostTool
 from evolog.runtime.organisation import CREATE_TOOL
-from evolog.runtime.runtime import HostTool
 from evolog.runtime.tools import BUILT_IN
 from evolog.text import clip, well_formed
 from evolog.trust import trust

@@ -30,9 +30,9 @@ from evolog.bridge.worker import INSIDE_AGENT
 from evolog.errors import BadInput, describe
 from evolog.events.candidates import NAME_PATTERN, AgentSpec, Candidate, Design
 from evolog.events.lifecycle import AgentSource
+from evolog.installation import plugins
 from evolog.log.reader import Log
-from evolog.plugins import plugins
-from evolog.runtime.runtime import OwnAgent
+from evolog.runtime.host import OwnAgent
 from evolog.tasks.graders import Grader
 from evolog.trust import require_trusted, trust
 from evolog.user_code import Function

@@ -12,8 +12,8 @@ from typing import cast
 from evolog.errors import Paused
 from evolog.events.effects import Phase, Usage
 from evolog.events.models import Price, Role
-from evolog.home import home, open_database
-from evolog.log.lock import is_locked, locked
+from evolog.installation import home, open_database
+from evolog.log.format import is_locked, locked
 from evolog.models.prices import cost_usd
 from evolog.options import Conditions
 from evolog.projections.spend import Spend

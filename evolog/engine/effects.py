@@ -16,7 +16,7 @@ from evolog.engine.sender import SAMPLE_QUESTION, SAMPLE_REQUEST, Sender
 from evolog.errors import Paused
 from evolog.events.effects import CallAnswered, EffectRecorded
 from evolog.events.models import Models, Role
-from evolog.home import open_database
+from evolog.installation import open_database
 from evolog.models.chat import Reply, Request, conversation
 from evolog.models.formats import fields_instruction, fields_schema, read_reply
 from evolog.runtime.calls import Caller, Unusable

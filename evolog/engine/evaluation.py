@@ -17,8 +17,7 @@ from evolog.projections.episodes import Episodes
 from evolog.projections.spend import total
 from evolog.runtime.calls import CallScope, Unusable
 from evolog.runtime.episode import Episode
-from evolog.runtime.host import Host
-from evolog.runtime.runtime import Runtime
+from evolog.runtime.host import Host, Runtime
 from evolog.runtime.solutions import Solution
 from evolog.tasks.graders.base import Grade, Unscorable
 from evolog.tasks.graders.environment import EnvironmentGrader

@@ -14,7 +14,7 @@ from evolog.events.tasks import Task
 from evolog.intervals import paired, span_of, tidy
 from evolog.options import Metric
 from evolog.projections.archive import Entry
-from evolog.projections.oracle import TaskBest
+from evolog.projections.episodes import TaskBest
 from evolog.projections.spend import total
 from evolog.tasks.metrics import task_weights
 

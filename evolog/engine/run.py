@@ -21,8 +21,7 @@ from evolog.events.tasks import Split, Task
 from evolog.projections.bundle import example_tasks
 from evolog.projections.setup import Setup
 from evolog.runtime.examples import Examples
-from evolog.runtime.host import Host
-from evolog.runtime.runtime import Runtime
+from evolog.runtime.host import Host, Runtime
 from evolog.runtime.solutions import Solution
 
 

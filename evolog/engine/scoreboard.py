@@ -12,8 +12,7 @@ from evolog.events.tasks import Task
 from evolog.intervals import Floats, Ints, bootstrap, span_of, tidy
 from evolog.options import Metric, Settings
 from evolog.projections.archive import Archive, Entry, comparable_costs
-from evolog.projections.episodes import crash_floor, race_order
-from evolog.projections.oracle import Raced, TaskBest, task_bests
+from evolog.projections.episodes import Raced, TaskBest, crash_floor, race_order, task_bests
 from evolog.projections.spend import total
 from evolog.tasks.metrics import design_effect, episode_values
 from evolog.tasks.splits import related_groups

@@ -12,8 +12,7 @@ from evolog.errors import BadInput
 from evolog.events import EVENT_TYPES
 from evolog.events.base import Frozen
 from evolog.events.effects import episodes_prefix
-from evolog.log.format import EFFECTS, IS_MILESTONE
-from evolog.log.lock import is_locked
+from evolog.log.format import EFFECTS, IS_MILESTONE, is_locked
 from evolog.log.reader import Log
 
 _PAGE = 1000

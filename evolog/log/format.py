@@ -1,7 +1,14 @@
-"""The facts of the log's format that readers and the writer share."""
+"""What a log's readers and its one writer agree on: the format, and the lock."""
 
+import fcntl
 import hashlib
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
+from evolog.errors import BadInput
 from evolog.events.effects import (
     CallAnswered,
     CallFailed,
@@ -30,3 +37,38 @@ def event_hash(previous: bytes, time_ms: int, type_name: str, version: int, body
     """An event's link in the chain. It covers texts too, since the body holds their hashes."""
     content = f"{time_ms} {type_name} {version} {body}".encode()
     return hashlib.sha256(previous + content).digest()[:16]
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The lock is on the folder, so it leaves no file, and it ends when its holder dies."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        # A reader that asks whether the run is live holds the lock for an instant.
+        for _ in range(10):
+            if _try_lock(descriptor, fcntl.LOCK_EX):
+                break
+            time.sleep(0.03)
+        else:
+            raise BadInput(
+                f"Another process is writing to {folder}. Wait for it, or pause it first."
+            )
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def is_locked(folder: Path) -> bool:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        return not _try_lock(descriptor, fcntl.LOCK_SH)
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,23 +1,26 @@
 """Appending to a log. Commits are grouped, durable, in order and off the event loop."""
 
 import asyncio
+import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
 from sqlite_utils import Database
 
-from evolog.errors import Paused
+from evolog.errors import EvologError, Paused
 from evolog.events import Event
 from evolog.log import schema
-from evolog.log.disks import is_on_network
 from evolog.log.format import GENESIS, MORE_IN_WAL, event_hash, text_hash
+from evolog.log.reader import Log
 
+MOUNTS = Path("/proc/self/mounts")
+_NETWORK = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "9p", "afs", "fuse.")
 _RECENT_TEXTS = 20_000
 _ROWS_PER_CHECKPOINT = 20_000
 _ROWS_PER_COMMIT = 5
@@ -43,7 +46,7 @@ class LogWriter:
                 sqlite3.connect(path, timeout=30, check_same_thread=False), execute_plugins=False
             )
             # A write-ahead log needs shared memory, which a network file system cannot give.
-            self._uses_wal = not is_on_network(path)
+            self._uses_wal = not _is_on_network(path)
             self._db.execute(f"PRAGMA journal_mode = {'WAL' if self._uses_wal else 'DELETE'}")
             self._db.execute("PRAGMA synchronous = FULL")
             self._db.execute("PRAGMA cache_size = -8000")
@@ -161,3 +164,28 @@ class LogWriter:
                 advice = "Close the other program that has it open."
             self._failure = Paused("disk", f"{self.path} could not be written: {error}. {advice}")
             raise self._failure from error
+
+
+def _is_on_network(path: Path) -> bool:
+    """Whether the file system is a network's. False where the system does not say."""
+    place, kind, deepest = path.resolve(), "", -1
+    for line in MOUNTS.read_text(errors="replace").splitlines() if MOUNTS.exists() else ():
+        _, point, listed, *_ = line.split(" ")
+        mount = Path(point.replace("\\040", " "))
+        if place.is_relative_to(mount) and len(mount.parts) >= deepest:
+            kind, deepest = listed, len(mount.parts)
+    return kind.startswith(_NETWORK)
+
+
+def back_up(log: Log, target: Path) -> None:
+    """Copy all that is committed, the write-ahead file's part included. A live run goes on."""
+    try:
+        log.connection.execute("VACUUM INTO CAST(? AS TEXT)", [os.fsencode(target.resolve())])
+        with closing(sqlite3.connect(target)) as connection:
+            # Its commit also puts the whole file on disk, which VACUUM INTO may not.
+            schema.prepare(Database(connection, execute_plugins=False))
+    except sqlite3.Error as error:
+        raise EvologError(
+            f"{log.path} cannot be copied: {error}. Free some space, or check the log with "
+            "`evolog verify`."
+        ) from error

@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from evolog.errors import BadInput
-from evolog.plugins import plugins
+from evolog.installation import plugins
 
 if TYPE_CHECKING:
     from evolog.engine.method import Method

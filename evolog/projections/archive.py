@@ -85,7 +85,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Step:
+class ConvergenceStep:
     """Where the search stood after one racing step."""
 
     generation: int
@@ -105,7 +105,7 @@ class Archive:
     proposals: list[d.CandidateProposed | d.ProposalRejected] = field(default_factory=list)
     generation: int = 0
     episodes: int = 0
-    steps: list[Step] = field(default_factory=list)
+    steps: list[ConvergenceStep] = field(default_factory=list)
     leader_id: str | None = None
     baseline_id: str | None = None
     extended_to: int | None = None
@@ -246,7 +246,7 @@ class Archive:
         self.leader_id = event.leader_id
         best = self.entries[event.leader_id].estimate
         progress = (self.generation, len(self.proposals), self.episodes)
-        self.steps.append(Step(*progress, event.leader_id, best, event.oracle))
+        self.steps.append(ConvergenceStep(*progress, event.leader_id, best, event.oracle))
 
     def _set_aside(self, task_ids: tuple[str, ...]) -> None:
         """A standing counts the first episodes in the race's order, which now has fewer."""

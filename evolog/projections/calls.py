@@ -27,7 +27,7 @@ _ALL = """
     ORDER BY json_extract(body, '$.key'), seq"""
 
 
-class Message(Frozen):
+class RecordedMessage(Frozen):
     role: str
     """`json` marks a whole message that is more than text, given as JSON."""
     content: str
@@ -40,7 +40,7 @@ class Call(Frozen):
     role: Role | None = None
     phase: Phase | None = None
     model: str | None = None
-    messages: tuple[Message, ...] = ()
+    messages: tuple[RecordedMessage, ...] = ()
     options: JsonValue = None
     reply: str
     reasoning: str
@@ -63,7 +63,9 @@ class Call(Frozen):
         if request is None:
             return call
         started = CallStarted.model_validate_json(request)
-        messages = tuple(Message(role=r, content=log.text(ref)) for r, ref in started.messages)
+        messages = tuple(
+            RecordedMessage(role=r, content=log.text(ref)) for r, ref in started.messages
+        )
         return call.model_copy(
             update={
                 "role": started.role,

@@ -1,8 +1,7 @@
-"""The table of episodes, and the transcript of any one of them.
+"""The table of episodes, the transcript of any one of them, and each task's best.
 
 The race, the queries and the page all read episodes here, and the `episodes` view shows the same
-rows. Only the race's count in a score.
- Probes, the control and the `--hard` pass never do.
+rows. Only those of the race count in a validation score.
 """
 
 from collections import Counter
@@ -156,4 +155,51 @@ class Transcript(Frozen):
             steps=steps_of(log, episode),
             call_keys=episode.calls,
             calls=calls_of(log, episode.calls) if calls else None,
+        )
+
+
+Raced = tuple[str, int, float]
+"""An episode's task, repeat and score."""
+
+
+class TaskBest(Frozen):
+    score: float
+    candidate_id: str
+    repeat: int
+    script: str | None = None
+    """In an export of problems, the file that holds the solution."""
+
+
+def task_bests(archive: Archive, raced: Callable[[Entry], Iterable[Raced]]) -> dict[str, TaskBest]:
+    """Among the probes and the `raced` grades of each candidate. The earliest wins a tie."""
+    bests: dict[str, TaskBest] = {}
+    validation = set(getattr(archive.split, "validation", ()))
+    for entry in archive.active:
+        probes = (probe for probe in entry.probes if probe.scored and probe.task_id in validation)
+        probed = ((probe.task_id, probe.repeat, probe.score) for probe in probes)
+        for task_id, repeat, score in (*probed, *raced(entry)):
+            if task_id not in bests or score > bests[task_id].score:
+                bests[task_id] = TaskBest(score=score, candidate_id=entry.id, repeat=repeat)
+    return bests
+
+
+class TaskBests(Frozen):
+    """The best graded episode on each validation task. They may come from any candidates."""
+
+    mean: float | None
+    """Over every task that was tried, as in the summary."""
+    contributors: int
+    tasks: dict[str, TaskBest]
+
+    @classmethod
+    def of(cls, archive: Archive, episodes: Episodes) -> Self:
+        def raced(entry: Entry) -> list[Raced]:
+            graded = (e for e in episodes.raced(entry) if e.outcome == "scored")
+            return [(e.task_id, e.repeat, e.score) for e in graded]
+
+        bests = task_bests(archive, raced)
+        return cls(
+            mean=archive.steps[-1].oracle if archive.steps else None,
+            contributors=len({best.candidate_id for best in bests.values()}),
+            tasks=bests,
         )

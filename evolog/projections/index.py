@@ -4,10 +4,10 @@ from typing import Self
 
 from evolog.events.base import Frozen
 from evolog.events.decisions import BlastRadius, ProposalRejected, Rejection
-from evolog.projections.archive import Archive, Entry, Step
+from evolog.projections.archive import Archive, ConvergenceStep, Entry
 
 
-class Row(Frozen):
+class CandidateRow(Frozen):
     id: str
     parent_id: str | None
     name: str
@@ -86,18 +86,18 @@ def rejected_rows(archive: Archive) -> list[RejectedRow]:
     ]
 
 
-class Index(Frozen):
-    candidates: list[Row]
+class ArchiveIndex(Frozen):
+    candidates: list[CandidateRow]
     rejected: list[RejectedRow]
 
     @classmethod
     def of(cls, archive: Archive) -> Self:
-        rows = [Row.of(entry) for entry in archive.entries.values()]
+        rows = [CandidateRow.of(entry) for entry in archive.entries.values()]
         return cls(candidates=rows, rejected=rejected_rows(archive))
 
 
 class Convergence(Frozen):
-    steps: list[Step]
+    steps: list[ConvergenceStep]
 
     @classmethod
     def of(cls, archive: Archive) -> Self:

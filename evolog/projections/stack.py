@@ -14,7 +14,7 @@ from evolog.projections.index import gain
 from evolog.projections.tree import ancestry
 
 
-class Change(Frozen):
+class LayerEffect(Frozen):
     """The candidate that added a layer or rolled it back."""
 
     candidate_id: str
@@ -27,7 +27,7 @@ class Change(Frozen):
     """Its estimate less its parent's, which covers everything that the proposal changed."""
 
 
-class Function(Frozen):
+class LibraryFunction(Frozen):
     name: str
     language: Language
     source: str
@@ -41,9 +41,9 @@ class StackLayer(Frozen):
     depth: int
     rationale: str
     hook: str | None
-    functions: list[Function]
-    added_by: Change
-    rolled_back_by: Change | None
+    functions: list[LibraryFunction]
+    added_by: LayerEffect
+    rolled_back_by: LayerEffect | None
     episodes: int
     """What use is counted over: the validation episodes and probes of the candidate, or for a
     layer that was rolled back, of the last ancestor that had it in force."""
@@ -128,9 +128,9 @@ class _Layers:
             self._measured[entry.id] = episodes, abilities_used(episodes)
         return self._measured[entry.id]
 
-    def _change(self, entry: Entry) -> Change:
+    def _change(self, entry: Entry) -> LayerEffect:
         origin = entry.proposed.origin
-        return Change(
+        return LayerEffect(
             candidate_id=entry.id,
             name=entry.name,
             proposal=origin and origin.number,
@@ -140,7 +140,7 @@ class _Layers:
         )
 
 
-def _functions(entry: Entry, depth: int, used: dict[str, int]) -> list[Function]:
+def _functions(entry: Entry, depth: int, used: dict[str, int]) -> list[LibraryFunction]:
     layer, *newer = entry.candidate.layers[depth - 2 :]
     replacing = {
         name: other_depth
@@ -149,7 +149,7 @@ def _functions(entry: Entry, depth: int, used: dict[str, int]) -> list[Function]
     }
     libraries: dict[Language, dict[str, str]] = {"python": layer.python, "bash": layer.bash}
     return [
-        Function(
+        LibraryFunction(
             name=name,
             language=language,
             source=source,

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Self
 from evolog.events.base import Frozen
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.fate import Fate, fate
-from evolog.projections.index import RejectedRow, Row, gain, rejected_rows
-from evolog.projections.parts import changed_parts
+from evolog.projections.index import CandidateRow, RejectedRow, gain, rejected_rows
+from evolog.projections.source import changed_parts
 
 if TYPE_CHECKING:
     import networkx as nx
 
 
-class Node(Row):
+class Node(CandidateRow):
     fate: Fate
     level: int
     """How many ancestors it has."""
@@ -61,7 +61,7 @@ class Tree(Frozen):
         return graph
 
 
-class Ancestor(Row):
+class Ancestor(CandidateRow):
     rationale: str
     gain: float | None
     """Its estimate less its parent's."""

@@ -11,9 +11,9 @@ from evolog.events.effects import EpisodeFinished
 from evolog.events.tasks import Task
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.episodes import Episodes, crash_floor
-from evolog.projections.index import Row
-from evolog.projections.parts import source_diff
+from evolog.projections.index import CandidateRow
 from evolog.projections.setup import Setup
+from evolog.projections.source import source_diff
 
 Grouping = Callable[[Sequence[Task]], list[list[Task]]]
 """Puts related tasks together, as the split does."""
@@ -27,8 +27,8 @@ class TaskChange(Frozen):
 
 
 class Comparison(Frozen):
-    before: Row
-    after: Row
+    before: CandidateRow
+    after: CandidateRow
     source: str
     """A unified diff."""
     tasks: int
@@ -55,8 +55,8 @@ class Comparison(Frozen):
         validation = [setup.tasks[name] for name in getattr(archive.split, "validation", ())]
         moved = sorted(changes, key=lambda change: -abs(change.after - change.before))
         return cls(
-            before=Row.of(before),
-            after=Row.of(after),
+            before=CandidateRow.of(before),
+            after=CandidateRow.of(after),
             source=source_diff(before.candidate, after.candidate),
             tasks=len(changes),
             difference=_difference(changes, grouping(validation)) if changes else None,

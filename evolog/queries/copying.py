@@ -14,11 +14,11 @@ from evolog.events.base import Frozen
 from evolog.events.candidates import Candidate
 from evolog.events.tasks import Task
 from evolog.projections.archive import Archive
-from evolog.projections.parts import parts_of
 from evolog.projections.setup import Setup
+from evolog.projections.source import parts_of
 from evolog.text import normalise
 
-Kind = Literal["prompt", "answer"]
+_Field = Literal["prompt", "answer"]
 Words = tuple[str, ...]
 
 _RUN_WORDS = 10
@@ -31,14 +31,14 @@ _WORD = re.compile(r"\\[nrt]|([^\W\u3040-\u9fff]+|[\u3040-\u9fff])")
 
 class Copied(Frozen):
     task_id: str
-    kind: Kind
+    kind: _Field
     excerpt: str
     """The words that were found, in lower case and without punctuation."""
 
 
 class _Mark(NamedTuple):
     task_id: str
-    kind: Kind
+    kind: _Field
     words: Words
 
 
@@ -66,7 +66,7 @@ def _owners(setup: Setup, archive: Archive, runs: set[Words]) -> dict[Words, _Ma
         for name in ("train", "validation")
     )
     are_labels = suite.grader.labels or _are_labels([*train, *tasks])
-    kinds: tuple[Kind, ...] = ("prompt",) if are_labels else ("prompt", "answer")
+    kinds: tuple[_Field, ...] = ("prompt",) if are_labels else ("prompt", "answer")
     units = {task.id: task.group or task.id for task in tasks}
     owners: dict[Words, _Mark | None] = {}
     for kind, task in product(kinds, tasks):

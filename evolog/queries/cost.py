@@ -13,17 +13,17 @@ _ASKED = """
     WHERE type = 'episode_finished' AND seq > ? AND seq <= ?"""
 
 
-class Line(Frozen):
+class CostLine(Frozen):
     name: str | None
     account: Account
 
 
 class Cost(Frozen):
     total: Account
-    by_phase: list[Line]
-    by_role: list[Line]
-    by_model: list[Line]
-    by_candidate: list[Line]
+    by_phase: list[CostLine]
+    by_role: list[CostLine]
+    by_model: list[CostLine]
+    by_candidate: list[CostLine]
     """By id. A shared draw is on the account of the first candidate to need it, and the line
     without a name holds the calls that no candidate made, such as the proposer's."""
     in_flight: int
@@ -55,8 +55,8 @@ class Cost(Frozen):
         )
 
 
-def _lines(spend: Spend, column: str) -> list[Line]:
-    lines = [Line(name=name, account=account) for name, account in spend.by(column).items()]
+def _lines(spend: Spend, column: str) -> list[CostLine]:
+    lines = [CostLine(name=name, account=account) for name, account in spend.by(column).items()]
     return sorted(lines, key=lambda x: (-x.account.cost_usd, -x.account.answered, x.name or ""))
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from evolog.log.lock import is_locked
+from evolog.log.format import is_locked
 from evolog.log.reader import END, Log
 from evolog.projections.archive import Archive
 from evolog.projections.setup import Setup

@@ -32,7 +32,7 @@ class Shown(Frozen):
     """As it stood when the proposer saw it."""
 
 
-class Ruling(Frozen):
+class RaceStep(Frozen):
     """A racing step that changed the candidate's state or gave it more episodes."""
 
     event: int
@@ -54,7 +54,7 @@ class Why(Frozen):
     notes: tuple[str, ...] = ()
     """What was dropped from the proposal."""
     probes: tuple[d.Probe, ...] = ()
-    rulings: list[Ruling]
+    rulings: list[RaceStep]
     evidence: Comparison | None = None
     """Against the rival that it trails, or for the leader, against its parent or the baseline."""
     contest: Comparison | None = None
@@ -115,7 +115,7 @@ def proposal_number(archive: Archive, number: int) -> Proposed:
 class _Race:
     seen: dict[str, float] = field(default_factory=dict)
     """Everyone's score when the proposal was made."""
-    rulings: list[Ruling] = field(default_factory=list)
+    rulings: list[RaceStep] = field(default_factory=list)
 
     @classmethod
     def of(cls, log: Log, proposed: Proposed) -> Self:
@@ -127,7 +127,9 @@ class _Race:
                 standings |= {standing.candidate_id: standing for standing in event.standings}
                 for verdict in (v for v in event.verdicts if v.candidate_id == own_id):
                     own = standings[verdict.candidate_id]
-                    now = Ruling(event=seq, episodes=own.episodes, score=own.mean, verdict=verdict)
+                    now = RaceStep(
+                        event=seq, episodes=own.episodes, score=own.mean, verdict=verdict
+                    )
                     if last != (verdict.state, own.episodes):
                         race.rulings.append(now)
                     last = (verdict.state, own.episodes)

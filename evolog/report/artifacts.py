@@ -7,12 +7,12 @@ from evolog.errors import EvologError
 from evolog.log.reader import Log
 from evolog.projections.archive import Archive
 from evolog.projections.bundle import bundle_of
-from evolog.projections.index import Convergence, Index
+from evolog.projections.index import ArchiveIndex, Convergence
 from evolog.projections.setup import Setup
+from evolog.projections.source import readable
 from evolog.queries.summary import summarise
 from evolog.report.page.content import run_content
 from evolog.report.page.document import document
-from evolog.report.source import readable
 
 REPORTS = ("summary.json", "archive/index.json", "convergence.json")
 ARTIFACTS = ("best.json", "best.py", *REPORTS)
@@ -22,7 +22,7 @@ PAGE = "report.html"  # It shows spend and event numbers, so it is not byte-stab
 def write_artifacts(log: Log, folder: Path) -> list[Path]:
     setup, archive = Setup.of(log), Archive.of(log)
     documents = {
-        "archive/index.json": Index.of(archive),
+        "archive/index.json": ArchiveIndex.of(archive),
         "convergence.json": Convergence.of(archive),
         "summary.json": summarise(setup, archive),
     }

@@ -4,24 +4,119 @@ memory at a time, and one call. docs/export.md describes its files."""
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal, Self
 
 from evolog.canonical import canonical_json, digest
+from evolog.events import decisions as d
 from evolog.events.base import Frozen
+from evolog.events.candidates import Bundle, Design, EpisodeRules
 from evolog.events.effects import EpisodeFinished, episode_key
+from evolog.events.lifecycle import RunForked
+from evolog.events.tasks import Suite
 from evolog.log.reader import Log
-from evolog.projections.archive import Archive, Entry
-from evolog.projections.calls import every_call
-from evolog.projections.episodes import Episodes, Transcript
-from evolog.projections.oracle import TaskBests
+from evolog.options import Settings
+from evolog.projections.archive import Archive
+from evolog.projections.calls import Call, every_call
+from evolog.projections.episodes import Episodes, TaskBests, Transcript
+from evolog.projections.index import ArchiveIndex, Convergence
 from evolog.projections.setup import Setup
 from evolog.projections.stack import Stack
-from evolog.queries.copying import Copied, find_copies
+from evolog.queries.candidates import CandidateDetail, describe_candidates
 from evolog.queries.cost import Cost
-from evolog.queries.dossier import Dossier
-from evolog.queries.record import Manifest, Proposal, State
+from evolog.queries.summary import Summary
 from evolog.report.artifacts import write_file
-from evolog.report.source import readable
 from evolog.tasks.graders import make_grader
+
+
+class Manifest(Frozen):
+    """What the run was asked to do."""
+
+    format: Literal["evolog-export/1"] = "evolog-export/1"
+    release: str
+    """The one that started the run."""
+    logic_version: int
+    settings: Settings
+    suite: Suite
+    rules: EpisodeRules
+    split: d.TasksSplit | None
+    fork: RunForked | None
+
+    @classmethod
+    def of(cls, setup: Setup, archive: Archive) -> Self:
+        return cls(
+            release=setup.started.release,
+            logic_version=setup.started.logic_version,
+            settings=setup.settings,
+            suite=setup.suite,
+            rules=setup.started.rules,
+            split=archive.split,
+            fork=setup.fork,
+        )
+
+
+class State(Frozen):
+    """How far the search has come, and what its test and control found."""
+
+    generation: int
+    proposals: int
+    episodes: int
+    leader_id: str | None
+    baseline_id: str | None
+    extended_to: int | None
+    finish_requested: bool
+    stop_reason: str | None
+    winner_id: str | None
+    control: d.ControlMeasured | None
+    tested: d.CandidatesTested | None
+    test_openings: int
+    memories: dict[str, str] | None
+    finished: bool
+
+    @classmethod
+    def of(cls, archive: Archive) -> Self:
+        fields = {name: getattr(archive, name) for name in cls.model_fields}
+        return cls(**fields | {"proposals": len(archive.proposals)})
+
+
+class ProposalRecord(Frozen):
+    origin: d.Origin
+    outcome: Literal["kept"] | d.Rejection
+    candidate_id: str | None = None
+    notes: tuple[str, ...]
+    """What was dropped from it, or why it was rejected."""
+    rejected_design: Design | None = None
+
+    @classmethod
+    def of(cls, event: d.CandidateProposed | d.ProposalRejected) -> Self:
+        assert event.origin
+        if isinstance(event, d.CandidateProposed):
+            name = event.candidate_id
+            return cls(origin=event.origin, outcome="kept", candidate_id=name, notes=event.notes)
+        return cls(
+            origin=event.origin,
+            outcome=event.reason,
+            notes=(event.detail,),
+            rejected_design=event.design,
+        )
+
+
+DOCUMENTS: dict[str, tuple[str, type[Frozen]]] = {
+    "best.json": ("bundle", Bundle),
+    "summary.json": ("summary", Summary),
+    "archive/index.json": ("index", ArchiveIndex),
+    "convergence.json": ("convergence", Convergence),
+    "manifest.json": ("manifest", Manifest),
+    "state.json": ("state", State),
+    "oracle.json": ("oracle", TaskBests),
+    "cost.json": ("cost", Cost),
+    "proposals.jsonl": ("proposal", ProposalRecord),
+    "calls.jsonl": ("call", Call),
+    "archive/*/candidate.json": ("candidate", CandidateDetail),
+    "archive/*/stack.json": ("stack", Stack),
+    "archive/*/traces.jsonl": ("trace", Transcript),
+}
+"""The schema's name and the model for each file of an export, or for each line of it."""
+
 
 _SUFFIXES = {"python": ".py", "bash": ".sh"}
 
@@ -44,22 +139,19 @@ class Documents:
         self._write("state.json", State.of(self._archive))
         self._write("oracle.json", self._oracle())
         self._write("cost.json", Cost.of(self._log))
-        self._write_lines("proposals.jsonl", map(Proposal.of, self._archive.proposals))
+        self._write_lines("proposals.jsonl", map(ProposalRecord.of, self._archive.proposals))
         self._write_lines("calls.jsonl", every_call(self._log))
-        entries = self._archive.entries.values()
-        copies = find_copies(self._setup, self._archive, (entry.candidate for entry in entries))
-        for entry, copied in zip(entries, copies, strict=True):
-            self._candidate(entry, copied)
+        entries = list(self._archive.entries.values())
+        for detail in describe_candidates(self._setup, self._archive, entries):
+            self._candidate(detail)
 
-    def _candidate(self, entry: Entry, copied: tuple[Copied, ...]) -> None:
-        place = f"archive/{file_name(entry.id)}"
-        source, episodes = readable(entry.candidate), self._episodes
-        dossier = Dossier.assemble(self._archive, entry, episodes, copied, source=source)
-        self._write(f"{place}/candidate.json", dossier)
-        self._write(f"{place}/candidate.py", source)
+    def _candidate(self, detail: CandidateDetail) -> None:
+        entry, place = self._archive.entries[detail.id], f"archive/{file_name(detail.id)}"
+        self._write(f"{place}/candidate.json", detail.model_dump(mode="json", exclude={"fate"}))
+        self._write(f"{place}/candidate.py", detail.source)
         transcripts = (
             Transcript.of(self._setup, episode, self._grader.extract)
-            for episode in episodes.all(entry)
+            for episode in self._episodes.all(entry)
         )
         self._write_lines(f"{place}/traces.jsonl", transcripts)
         stack = Stack.of(self._log, self._archive, entry)
@@ -86,7 +178,7 @@ class Documents:
                 bests[task_id] = best.model_copy(update={"script": name})
         return oracle.model_copy(update={"tasks": bests})
 
-    def _write(self, name: str, content: Frozen | str) -> None:
+    def _write(self, name: str, content: object) -> None:
         if isinstance(content, str):
             write_file(self._folder / name, content.removesuffix("\n").encode() + b"\n")
         else:

@@ -4,19 +4,22 @@ All is written aside and then moved into place, so a failure leaves an earlier e
 Nothing is replaced but an earlier export of the same run.
 """
 
+import csv
+import re
 import shutil
 from pathlib import Path
 
 from evolog.errors import BadInput, EvologError
 from evolog.events.base import Frozen
-from evolog.log.backup import back_up
-from evolog.log.format import LOG_NAME
-from evolog.log.lock import locked
+from evolog.log.format import LOG_NAME, locked
 from evolog.log.reader import Log
+from evolog.log.writer import back_up
 from evolog.report.artifacts import ARTIFACTS, PAGE, write_artifacts
 from evolog.report.documents import Documents
-from evolog.report.tables import write_tables
 
+TABLES = ("tasks", "proposals", "candidates", "standings", "layers", "episodes", "calls")
+_FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f]*[-=+@＝＋－＠]")
+_NUMBER = re.compile(r"-\d+(\.\d+)?", re.ASCII)
 _MANIFEST = "manifest.json"
 _DRAFT = ".evolog-export"
 # The manifest leads, since it marks the others as an export's, which may be replaced.
@@ -65,7 +68,7 @@ def _write(log: Log, draft: Path, folder: Path) -> Exported:
     with Log(draft) as copy:
         write_artifacts(copy, draft)
         Documents(copy, draft).write()
-        write_tables(copy, draft / "tables")
+        _write_tables(copy, draft / "tables")
         last = copy.last_seq()
         files = sum(path.is_file() for path in draft.rglob("*"))
         return Exported(folder=str(folder), events=last, head=copy.hash_at(last).hex(), files=files)
@@ -108,3 +111,20 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def _write_tables(log: Log, folder: Path) -> None:
+    """The log's views as CSV files, in which no text can become a spreadsheet formula."""
+    folder.mkdir()
+    for name in TABLES:
+        cursor = log.connection.execute(f"SELECT * FROM {name}")
+        # Excel reads UTF-8 only after a byte order mark.
+        with (folder / f"{name}.csv").open("w", encoding="utf-8-sig", newline="") as file:
+            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+            writer.writerow(column[0] for column in cursor.description)
+            writer.writerows(map(_inert, row) for row in cursor)
+
+
+def _inert(cell: object) -> object:
+    risky = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if risky else cell

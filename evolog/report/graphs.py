@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from evolog.projections.tree import Node, Tree
-from evolog.report.figures import score
+from evolog.text import score
 
 # XML cannot hold these in any form, and they could reorder or end a line elsewhere.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")

@@ -4,8 +4,7 @@ import math
 
 from evolog.queries.status import Status
 from evolog.queries.summary import Scores, Summary
-from evolog.report.figures import counted, interval, score
-from evolog.text import clip
+from evolog.text import clip, counted, interval, score
 
 _VERDICTS = {
     "gain": "The gain on held-out tasks is larger than noise.",

@@ -12,8 +12,7 @@ from evolog.events.candidates import Bundle
 from evolog.events.tasks import Task
 from evolog.projections.spend import total
 from evolog.runtime.episode import Episode
-from evolog.runtime.host import Host
-from evolog.runtime.runtime import Runtime
+from evolog.runtime.host import Host, Runtime
 from evolog.tasks.files.chats import conversation
 from evolog.text import well_formed
 

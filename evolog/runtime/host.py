@@ -7,23 +7,26 @@ program's own order. Only the waiting happens later.
 import inspect
 import json
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import ConfigDict, Field, JsonValue, ValidationError, validate_call
 
 from evolog.canonical import digest
 from evolog.errors import Catchable, ProgramFailed, describe
+from evolog.events.candidates import EpisodeRules
 from evolog.events.effects import Phase
-from evolog.events.tasks import Language, Task
+from evolog.events.models import Models
+from evolog.events.tasks import Language, Suite, Task
 from evolog.models.chat import Request, task_messages
 from evolog.models.formats import Question, Turn
-from evolog.runtime import voting
-from evolog.runtime.calls import Caller, CallScope
-from evolog.runtime.runtime import Runtime
-from evolog.sandbox.confined import Job
-from evolog.sandbox.monty import Pending
+from evolog.runtime.calls import Caller, CallScope, Effects
+from evolog.runtime.examples import Examples
+from evolog.sandbox.confined import Confinement, Job
+from evolog.sandbox.monty import Interpreter, Pending
+from evolog.tasks.graders import Grader
 from evolog.tasks.graders.environment import Environment
 from evolog.text import clip
 
@@ -47,6 +50,36 @@ def host_function(function: Callable[..., Any]) -> Callable[..., Any]:
             raise Catchable(f"bad arguments to {usage}: {describe(error)}") from None
 
     return call
+
+
+OwnAgent = Callable[["Host", str, Mapping[str, str]], Awaitable[str]]
+"""Runs the user's agent within an episode, on a prompt and under named prompts."""
+
+
+class HostTool(NamedTuple):
+    """A tool that runs on the host. It may hold state, so its results are never shared."""
+
+    description: str
+    run: Callable[[dict[str, JsonValue]], Awaitable[JsonValue]]
+
+
+@dataclass
+class Runtime:
+    """Everything that the episodes of one run, or of one loaded bundle, have in common."""
+
+    effects: Effects
+    interpreter: Interpreter
+    confinement: Confinement
+    suite: Suite
+    grader: Grader
+    models: Models
+    rules: EpisodeRules
+    examples: Examples
+    tools: Mapping[str, HostTool] = field(default_factory=dict)
+    agent: OwnAgent | None = None
+    exhaustive: bool = False
+    """No draw is shared between candidates, and every voter votes."""
+    seed: int = 0
 
 
 class Host:
@@ -173,14 +206,14 @@ class Host:
     @host_function
     def majority(self, replies: list[str | None]) -> str | None:
         self.note("vote")
-        position = voting.winner(self._ballots(replies))
+        position = vote_winner(self._ballots(replies))
         return next(filter(None, replies), None) if position is None else replies[position]
 
     @host_function
     def next_wave(self, replies: list[str | None], voters: Annotated[int, Field(le=1000)]) -> int:
         if self.runtime.exhaustive:
             return voters - len(replies)
-        return voting.next_wave(self._ballots(replies), voters)
+        return next_wave(self._ballots(replies), voters)
 
     @host_function
     def run_code(self, source: str, stdin: str = "", language: Language = "python") -> Pending:
@@ -210,3 +243,23 @@ def as_text(value: object) -> str:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     except (TypeError, ValueError, RecursionError):
         raise ProgramFailed(f"a {type(value).__name__} is neither text nor plain JSON") from None
+
+
+def vote_winner(ballots: Sequence[str | None]) -> int | None:
+    """The position of the winning answer's first ballot. A tie goes to the one seen first."""
+    counts = Counter(ballot for ballot in ballots if ballot is not None)
+    return ballots.index(counts.most_common(1)[0][0]) if counts else None
+
+
+def next_wave(ballots: Sequence[str | None], voters: int) -> int:
+    """The fewest further ballots that could settle the vote: 0 once it is settled."""
+    remaining = voters - len(ballots)
+    # The unnamed entries stand for answers that nobody has given yet.
+    counts = [*Counter(ballot for ballot in ballots if ballot is not None).values(), 0, 0]
+    lead = counts.index(max(counts))
+    for wave in range(remaining):
+        reach = [count + remaining - wave for count in counts]
+        mine = counts[lead] + wave
+        if all(r < mine for r in reach[:lead]) and all(r <= mine for r in reach[lead + 1 :]):
+            return wave
+    return remaining

@@ -9,8 +9,8 @@ from evolog.canonical import canonical_json
 from evolog.events.tasks import Task
 from evolog.models.chat import Request, conversation
 from evolog.runtime.calls import Caller, CallScope, Unusable
+from evolog.runtime.host import Runtime
 from evolog.runtime.organisation import ROOT
-from evolog.runtime.runtime import Runtime
 from evolog.text import clip, json_objects
 
 MAX_MEMORY_CHARACTERS = 4000

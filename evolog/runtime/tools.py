@@ -14,8 +14,7 @@ from pydantic import JsonValue
 from evolog.canonical import canonical_json
 from evolog.errors import Catchable
 from evolog.events.candidates import ToolDefinition
-from evolog.runtime.host import Host
-from evolog.runtime.runtime import HostTool
+from evolog.runtime.host import Host, HostTool
 from evolog.sandbox.confined import Job
 
 Arguments = dict[str, JsonValue]

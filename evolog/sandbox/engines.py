@@ -14,7 +14,7 @@ from subprocess import DEVNULL, PIPE
 from typing import IO, Any
 
 from evolog.errors import BadInput, Paused
-from evolog.home import home
+from evolog.installation import home
 from evolog.text import clip
 
 _CORES_FIELD = {"podman": "{{.Host.CPUs}}", "docker": "{{.NCPU}}"}

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, NamedTuple, Protocol
 
 from evolog.errors import BadInput, Paused
-from evolog.home import home
+from evolog.installation import home
 from evolog.sandbox.engines import Engine, find_engine
 
 _LABEL = "evolog.owner"

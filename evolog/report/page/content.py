@@ -15,8 +15,8 @@ from evolog.projections.archive import Archive, Entry
 from evolog.projections.calls import calls_of
 from evolog.projections.episodes import Episodes, Transcript, worst_first
 from evolog.projections.fate import rule
-from evolog.projections.parts import parts_of, source_diff
 from evolog.projections.setup import Setup
+from evolog.projections.source import parts_of, source_diff
 from evolog.projections.stack import Stack
 from evolog.projections.tree import Tree, ancestry
 from evolog.queries.copying import find_copies

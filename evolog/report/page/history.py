@@ -10,7 +10,7 @@ from evolog.events import decisions as d
 from evolog.log.reader import Log
 from evolog.projections.archive import ARCHIVE_EVENTS, Archive, Entry
 from evolog.projections.fate import fate
-from evolog.projections.index import Row
+from evolog.projections.index import CandidateRow
 from evolog.projections.setup import Setup
 from evolog.projections.spend import SNAPSHOT, Account, Spend
 from evolog.text import clip
@@ -127,7 +127,7 @@ def _at_snapshots(log: Log, inherited: int, end: _Spent) -> list[_Spent]:
 
 
 def _standing(archive: Archive, entry: Entry) -> Json:
-    return Row.of(entry).model_dump(include=_FIGURES) | {"fate": fate(archive, entry)}
+    return CandidateRow.of(entry).model_dump(include=_FIGURES) | {"fate": fate(archive, entry)}
 
 
 def _caption(event: Event, archive: Archive) -> str:

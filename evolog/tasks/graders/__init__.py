@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 
 from evolog.errors import BadInput
 from evolog.events.tasks import GraderSpec
-from evolog.plugins import plugins
+from evolog.installation import plugins
 from evolog.tasks.graders.base import Grade, Grader, Services
 from evolog.tasks.graders.user import UserGrader
 from evolog.user_code import Function

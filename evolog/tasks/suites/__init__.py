@@ -11,8 +11,8 @@ from pydantic import ConfigDict, Field, PrivateAttr
 from evolog.errors import BadInput
 from evolog.events.base import Frozen
 from evolog.events.tasks import Suite, Task
+from evolog.installation import plugins
 from evolog.options import Conditions
-from evolog.plugins import plugins
 from evolog.tasks.data import Release, benchmark_home
 
 # Other tools' names for the validation split.

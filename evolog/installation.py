@@ -1,7 +1,9 @@
-"""The little that outlives a run, kept in `EVOLOG_HOME`."""
+"""What this installation has: plug-ins, and the little in `EVOLOG_HOME` that outlives a run."""
 
 import os
 import sqlite3
+from functools import cache
+from importlib.metadata import entry_points
 from pathlib import Path
 
 from platformdirs import user_state_path
@@ -19,3 +21,9 @@ def open_database(name: str, schema: str) -> sqlite3.Connection:
     connection.execute("PRAGMA synchronous = OFF")
     connection.execute(schema)
     return connection
+
+
+@cache
+def plugins(kind: str) -> dict[str, str]:
+    """Names and import paths in the group `evolog.<kind>`. Nothing is imported."""
+    return {point.name: point.value for point in entry_points(group=f"evolog.{kind}")}
