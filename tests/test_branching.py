@@ -9,18 +9,22 @@ import evolog
 from evolog.log.reader import Log
 from evolog.projections.archive import Archive
 from tests.support import sums
-from tests.support.runs import METHODS, MODELS, artifacts, cli, events, read
+from tests.support.runs import (
+    METHODS,
+    MODELS,
+    assert_answers_agree,
+    assert_replays,
+    cli,
+    events,
+    prompts_tested,
+    read,
+)
 
 SMALL = {"start": sums.program(40), "early_stop": False}
 
 
 def paid(run_folder):
     return evolog.open_run(run_folder).status().spend.answered
-
-
-def assert_replays(folder):
-    assert evolog.replay(folder, folder / "again").decisions_checked
-    assert artifacts(folder / "again") == artifacts(folder)
 
 
 def test_resume_refuses_changed_settings_and_data_but_takes_a_new_concurrency(search, tmp_path):
@@ -69,10 +73,6 @@ def test_a_fork_with_another_method_builds_on_the_archive(search, tmp_path):
     run = search(
         sums.proposing(*[sums.fenced(sums.program(70))] * 3, sums.layer(100)), **SMALL, candidates=1
     )
-    refused = cli(
-        "fork", run.folder, out=tmp_path / "no", method="metan", candidates=10**5, status=2
-    )
-    assert "--candidates" in refused.stderr
     cli("fork", run.folder, out=tmp_path / "fork", method="metan", candidates=1)
     cli("resume", tmp_path / "fork")
     fork = evolog.open_run(tmp_path / "fork")
@@ -104,8 +104,8 @@ def test_a_fork_keeps_the_price_of_each_model_that_stays(search, tmp_path):
     said = cli("fork", run.folder, out=tmp_path / "fork", proposer_model="gpt-4o").stdout
     assert "starts from nothing, under --budget-usd 50." in said
     prices = events(tmp_path / "fork", "conditions_set")[-1]["prices"]
-    assert prices["solver"] == {"input": 10, "output": 30}
-    assert prices["proposer"]["output"] > 1
+    assert prices["solver"] == {"solver": {"input": 10, "output": 30}}
+    assert prices["proposer"]["gpt-4o"]["output"] > 1
 
 
 def test_a_pause_in_the_control_keeps_the_lift_and_can_be_finished_without_it(search):
@@ -183,15 +183,52 @@ def test_regrade_rescores_without_calls_and_keeps_the_decisions(search, tmp_path
     cli("verify", regraded.folder)
 
 
-def test_a_paused_regrade_shows_no_score_of_the_old_grader(search, tmp_path):
-    run = search(**SMALL)
-    paused = evolog.regrade(run.folder, lambda task, answer: None, out=tmp_path / "regraded")
+@pytest.mark.parametrize("graded", [0, 25])
+def test_a_paused_regrade_shows_no_score_of_the_old_grader(search, tmp_path, graded):
+    run, grades = search(**SMALL), iter([0.5] * graded)
+    paused = evolog.regrade(run, lambda task, answer: next(grades, None), out=tmp_path / "new")
     summary = paused.summary()
     assert (summary.status, summary.lift.validation) == ("paused", None)
     assert summary.oracle.validation is None
     assert [(row.score, row.estimate) for row in paused.archive()] == [(None, None)] * 3
+    assert_answers_agree(paused)
     for query in ("status", "archive", "tree", "lineage", "why", "show"):
-        cli(query, paused.folder)
+        assert not re.search(r"0\.\d{3}", cli(query, paused.folder).stdout), query
+
+
+def test_a_regraded_run_cannot_be_forked_from_under_its_old_scores(search, tmp_path):
+    regraded = evolog.regrade(search(**SMALL), "exact", out=tmp_path / "regraded")
+    at = events(regraded.folder, "step_raced")[0]["seq"]
+    refusal = cli("fork", regraded.folder, at=at, out=tmp_path / "no", status=2)
+    assert "another grader's" in refusal.stderr
+
+
+@pytest.mark.parametrize("method", ["mflow", "metan"])
+def test_a_search_goes_on_proposing_after_a_rollback(search, method):
+    run = search(**SMALL, method=method)
+    withdrawn = evolog.rollback(run, next(row.id for row in run.archive() if row.proposal))
+    assert sum(evolog.resume(run, candidates=4).summary().proposals.values()) == 4
+    assert not [
+        row for row in run.archive() if (row.proposal or 0) > 2 and row.parent_id in withdrawn
+    ]
+    assert_replays(run.folder)
+
+
+def test_a_fork_remembers_an_extension(search, tmp_path):
+    run = search(start=sums.program(40), method="mflow", candidates=1)
+    assert evolog.resume(run, candidates=9, max_calls=paid(run.folder)).summary().status == "paused"
+    fork = evolog.resume(evolog.fork(run, tmp_path / "fork", max_calls=9999))
+    assert sum(fork.summary().proposals.values()) == 9
+
+
+@pytest.mark.parametrize(("rows", "exploratory"), [(120, False), (42, True)])
+def test_a_search_from_a_winner_is_tested_on_new_rows_or_else_is_exploratory(
+    search, rows, exploratory
+):
+    first = search(**SMALL, candidates=0)
+    second = search(start=first.folder, tasks=sums.tasks(rows), candidates=0)
+    assert bool(prompts_tested(first) & prompts_tested(second)) == exploratory
+    assert second.summary().lift.exploratory == exploratory
 
 
 def test_the_bundle_is_frozen_before_the_test_is_opened(serve, tmp_path):

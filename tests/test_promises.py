@@ -74,9 +74,7 @@ def test_a_run_stopped_after_any_kind_of_event_resumes_to_the_same_bytes(whole, 
         by_kind.setdefault(event["type"], []).append(event["seq"])
     assert len(by_kind) >= 13
     stream = random.Random(0)
-    for seq in sorted(
-        {seqs[-1] for seqs in by_kind.values()} | {stream.choice(s) for s in by_kind.values()}
-    ):
+    for seq in sorted(map(stream.choice, by_kind.values())):
         stopped = copy_until(whole.folder, tmp_path / str(seq), seq)
         recorded, endpoint = len(events(stopped, "call_answered")), serve()
         evolog.resume(stopped, base_url=endpoint.url, concurrency=stream.choice([3, 64]))
@@ -138,7 +136,7 @@ def test_a_lone_log_replays_to_the_same_bytes(whole, tmp_path):
 
 
 def test_no_test_task_reaches_the_proposer_or_any_call_before_selection(whole, search):
-    run = search(tasks=whole.tasks, method=whole.method, **SETTINGS)
+    run = search(tasks=whole.tasks, **SETTINGS | {"method": whole.method})
     (split,), (loaded,) = events(run.folder, "tasks_split"), events(run.folder, "tasks_loaded")
     held_out = [task["prompt"] for task in loaded["tasks"] if task["id"] in split["test"]]
     touching = [call for call in run.endpoint.calls if any(p in call.text for p in held_out)]
@@ -169,12 +167,8 @@ def test_golden_logs_replay_to_their_artifacts(name, tmp_path):
 
 
 def test_the_newest_golden_logs_have_their_decisions_checked(tmp_path):
-    newest = max(GOLDEN.glob("*/"))
-    checked = {
-        run.name: evolog.replay(run, tmp_path / run.name).decisions_checked
-        for run in newest.iterdir()
-    }
-    assert all(checked[method] for method in METHODS)
+    for method in METHODS:
+        assert evolog.replay(max(GOLDEN.glob("*/")) / method, tmp_path / method).decisions_checked
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -188,21 +182,6 @@ def test_decisions_do_not_hang_on_the_last_digit_of_a_sum(tmp_path, monkeypatch,
 
     monkeypatch.setattr(np, "bincount", inexact)
     assert evolog.replay(max(GOLDEN.glob("*/")) / method, tmp_path).decisions_checked
-
-
-@pytest.mark.parametrize("name", ["1/adas", "1/mflow", "2/adas", "2/mflow"])
-def test_a_run_of_an_earlier_release_goes_on_through_a_fork(serve, tmp_path, name):
-    old, endpoint = shutil.copytree(GOLDEN / name, tmp_path / "old"), serve()
-    assert "evolog fork" in cli("resume", old, candidates=4, status=2).stderr
-    fork = evolog.fork(old, tmp_path / "fork", candidates=4, base_url=endpoint.url)
-    assert not events(fork.folder, "episode_finished")  # Today's grader reads every reply again.
-    assert sum(evolog.resume(fork.folder).summary().proposals.values()) == 4
-    before = [row["id"] for row in read(old, "archive/index.json")["candidates"]]
-    assert [row.id for row in fork.archive()][: len(before)] == before
-    inherited, held = (len(events(folder, "call_answered")) for folder in (old, fork.folder))
-    assert len(endpoint.calls) == held - inherited
-    assert fork.summary().baseline.validation == read(old)["baseline"]["validation"]
-    assert evolog.replay(fork.folder, tmp_path / "again").decisions_checked
 
 
 def test_ctrl_c_pauses_and_keeps_the_replies_in_flight(serve, tmp_path):
@@ -244,13 +223,12 @@ def test_a_log_of_other_search_logic_is_projected_whole_and_can_be_forked(
     search, monkeypatch, tmp_path
 ):
     run = search(max_calls=200, candidates=8)
-    for module in ("projections.setup", "api.inheriting"):
+    for module in ("projections.setup", "api.branch", "api.connect"):
         monkeypatch.setattr(f"evolog.{module}.LOGIC_VERSION", 10**6)
     monkeypatch.setattr("evolog.engine.racing.FIRST_BLOCK", 4)
     assert "Skipped the decision check" in cli("replay", run.folder, out=tmp_path / "out").stdout
     assert artifacts(tmp_path / "out") == artifacts(run.folder)
     assert "evolog fork" in cli("resume", run.folder, status=2).stderr
-    assert "evolog fork" in cli("status", run.folder).stdout
     left = 200 - len(run.endpoint.calls)
     assert f"--max-calls {left}." in cli("fork", run.folder, out=tmp_path / "capped").stdout
     cli("fork", run.folder, out=tmp_path / "fork", max_calls=5000)

@@ -165,12 +165,12 @@ def test_options_follow_flag_then_suite_block_then_defaults_block_then_code(tmp_
         '[defaults]\nmodel = "m"\nseed = 1\nworkers = 5\nrepeats = 2\npatience = 9\n'
         "[suites.mgsm]\nworkers = 6\nrepeats = 3\n"
     )
-    settings = plan_search("mgsm", offline=True, config=config, repeats=4).started.settings
+    settings = plan_search("mgsm", offline=True, config=config, repeats=4).settings
     assert (settings.repeats, settings.workers, settings.seed, settings.candidates) == (4, 6, 1, 20)
     assert (
-        plan_search(
-            "mgsm", offline=True, config=config, method="metan"
-        ).started.settings.method_options["patience"]
+        plan_search("mgsm", offline=True, config=config, method="metan").settings.method_options[
+            "patience"
+        ]
         == 9
     )
 
@@ -179,7 +179,7 @@ def test_options_follow_flag_then_suite_block_then_defaults_block_then_code(tmp_
     ("options", "cause"),
     [
         ({"method": "adsa"}, "adas, mflow, metan"),
-        ({"patience": 3}, "option of --method metan"),
+        ({"patience": 3, "method": "adas"}, "option of --method metan"),
         ({"train_frac": 0.6, "test_frac": 0.5}, "nothing for validation"),
         ({"workers": 0}, "workers"),
         ({"price": "cheap"}, "IN,OUT"),
@@ -342,14 +342,16 @@ def test_a_second_writer_is_refused_while_readers_see_the_live_run(serve, tmp_pa
     assert seen == {"status": "running", "refused": True}
 
 
-def test_a_label_that_only_a_test_task_has_reaches_no_model(search):
+def test_an_option_of_one_method_implies_that_method():
+    assert plan_search(sums.tasks(), model="m", patience=3).settings.method == "metan"
+
+
+def test_a_label_that_only_a_test_task_has_is_offered_like_the_others(search):
     tasks = [{"prompt": f"Case {n}", "answer": f"label{n}x"} for n in range(20)]
-    run = search(tasks=tasks, grader="labels", candidates=1)
-    (split,), (loaded,) = events(run.folder, "tasks_split"), events(run.folder, "tasks_loaded")
-    sent = " ".join(call.text for call in run.endpoint.calls)
-    assert [task["answer"] in sent for task in loaded["tasks"]] == [
-        task["id"] not in split["test"] for task in loaded["tasks"]
-    ]
+    run = search(tasks=tasks, grader="labels", candidates=0, start=sums.program(50))
+    asked = [call.text for call in run.endpoint.calls if not call.is_preflight]
+    assert len(asked) == 17
+    assert all(task["answer"] in text for task in tasks for text in asked)
 
 
 def test_sentences_without_spaces_are_graded_by_overlap():

@@ -29,7 +29,7 @@ class Flag(click.Option):
         self.common = common
 
 
-class Sectioned(click.Subcommand):
+class Sectioned(click.Command):
     """Lists its flags by heading. If it has `--help-all`, `--help` lists only the common ones."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -84,6 +84,11 @@ def fork(
             raise BadInput("This run's regrading is not finished. Resume it first.")
         with Log(Path(run), at or whole.last_seq()) as log:
             options, so_far = resolve(given, method=setup.settings.method), Archive.of(log)
+            if so_far.regrading or any(e.regraded for e in whole.events(RunForked, after=log.at)):
+                raise BadInput(
+                    f"At event {at} the scores were still another grader's. Give a later --at, "
+                    "or fork the run that was regraded."
+                )
             settings = _forked_settings(setup, so_far, options)
             started = _restarted(setup, settings, setup.suite)
             if started.mode == "search":

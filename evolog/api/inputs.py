@@ -117,12 +117,12 @@ def read_start(start: Start, *, bare_answers: bool = False) -> Design | Bundle:
         raise BadInput(f"A candidate is the path of a program, a bundle or a run, not {start!r}.")
     path = Path(start)
     if path.is_dir():
-        return read_bundle(path)
+        return _with_opened(read_bundle(path), path)
     if path.suffix.lower() != ".json":
         return Design(name=path.stem, candidate=Candidate(program=_program(path)))
     content = _json(path)
     if not (isinstance(content, dict) and "block" in content):
-        return read_bundle(path)
+        return _with_opened(read_bundle(path), path.parent)
     try:
         block = BLOCKS.validate_python(content)
     except ValidationError as error:
@@ -174,12 +174,25 @@ def save_state(
 
 
 def save_state_of(setup: Setup) -> None:
+    """Under the continual protocol, write the notes that the run ended with."""
     before, path = setup.started.memories, setup.latest.state_path
     if before and path and (notes := Archive.of(setup.log).memories) is not None:
         if not is_trusted(path):  # Someone else's log must not choose a file to replace.
             path = str(setup.log.path.with_name("state.json"))
             logging.getLogger("evolog").warning(f"The members' notes are in {path}.")
         save_state(path, before, notes, list(setup.tasks.values()))
+
+
+def _with_opened(bundle: Bundle, folder: Path) -> Bundle:
+    """Bundles up to release 0.3.0 do not list the tasks of their test, but their run's log does."""
+    if bundle.opened or not (folder / LOG_NAME).is_file():
+        return bundle
+    with Log(folder) as log:
+        archive = Archive.of(log)
+        if bundle.id not in archive.entries:
+            return bundle
+        opened = bundle_of(Setup.of(log), archive, archive.entries[bundle.id]).opened
+    return bundle.model_copy(update={"opened": opened})
 
 
 def _program(path: Path) -> str:

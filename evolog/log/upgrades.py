@@ -16,7 +16,8 @@ EPISODE_PURPOSE = """
         WHEN json_extract(body, '$.repeat') >= 1000000 THEN 'control'
         WHEN json_extract(body, '$.repeat') >= 1000 THEN 'probe'
         WHEN json_extract(body, '$.task_id') IN (
-            SELECT task_id FROM splits WHERE split = 'test') THEN 'test'
+            SELECT value FROM history, json_each(history.body, '$.test')
+            WHERE history.type = 'tasks_split') THEN 'test'
         ELSE 'validation' END"""
 """What `_episode_1` does, for the views, which other programs read without evolog."""
 

@@ -27,6 +27,7 @@ def history(table: str = "events") -> str:
 
 
 _SCORES = "mean:score low high estimate tasks episodes failed unusable"
+_COUNTS = ", ".join(f"coalesce({n}, 0) AS {n}" for n in ("tasks", "episodes", "failed", "unusable"))
 _COSTS = "calls_per_task tokens_per_task cost_per_task_usd"
 
 VIEWS = {
@@ -34,7 +35,10 @@ VIEWS = {
     "splits": """
         SELECT task.value AS task_id, part.key AS split, task.key AS position
         FROM history, json_each(body) AS part, json_each(part.value) AS task
-        WHERE history.type = 'tasks_split' AND part.type = 'array'""",
+        WHERE history.type = 'tasks_split' AND part.type = 'array'
+            AND task.value NOT IN (
+                SELECT value FROM history, json_each(body, '$.task_ids')
+                WHERE history.type = 'tasks_set_aside')""",
     "tasks": f"""
         WITH loaded AS MATERIALIZED (
             SELECT {_fields("value", "id prompt answer group stratum")}
@@ -54,6 +58,7 @@ VIEWS = {
     "verdicts": f"""
         SELECT seq, {_fields("value", "candidate_id state rival_id gap gap_error")}
         FROM history, json_each(body, '$.verdicts') WHERE history.type = 'step_raced'""",
+    # Scores from before a regrade are another grader's, and are left out.
     # Beside max(), SQLite takes the other columns from the row that holds the maximum.
     "candidates": f"""
         WITH RECURSIVE proposed AS MATERIALIZED (
@@ -73,6 +78,9 @@ VIEWS = {
         standing AS (
             SELECT max(seq), * FROM standings WHERE seq > (SELECT * FROM regraded)
             GROUP BY candidate_id),
+        probed AS (
+            SELECT json_extract(body, '$.candidate_id') FROM history
+            WHERE type = 'candidate_probed' AND seq > (SELECT * FROM regraded)),
         verdict AS (SELECT max(seq), candidate_id, state FROM verdicts GROUP BY candidate_id),
         tested AS (
             SELECT max(seq), key AS candidate_id, json_extract(value, '$.mean') AS test
@@ -81,8 +89,9 @@ VIEWS = {
             GROUP BY key)
         SELECT candidate_id AS id, parent_id, name, number AS proposal, generation, depth,
             CASE WHEN candidate_id IN withdrawn THEN 'withdrawn'
-                ELSE coalesce(state, iif(focus IS NULL, 'waiting', 'focused')) END AS state,
-            score, low, high, estimate, tasks, episodes, failed, unusable,
+                ELSE coalesce(state, iif(focus NOT NULL AND candidate_id IN probed,
+                    'focused', 'waiting')) END AS state,
+            score, low, high, estimate, {_COUNTS},
             calls_per_task, tokens_per_task, cost_per_task_usd, test, rationale, program
         FROM proposed LEFT JOIN standing USING (candidate_id)
             LEFT JOIN verdict USING (candidate_id) LEFT JOIN tested USING (candidate_id)

@@ -57,6 +57,8 @@ class Episodes:
 
     def raced(self, entry: Entry) -> list[EpisodeFinished]:
         """Exactly those behind its standing, without any of a step that is under way."""
+        if not entry.reportable:
+            return []
         episodes, tasks = self.by_draw(entry.id), getattr(self._archive.split, "validation", ())
         return [episodes[draw] for draw in race_order(tasks, entry.episodes) if draw in episodes]
 
@@ -184,7 +186,7 @@ def task_bests(archive: Archive, raced: Callable[[Entry], Iterable[Raced]]) -> d
 
 
 class TaskBests(Frozen):
-    """The best graded episode on each validation task. They may come from any candidates."""
+    """The best graded episode on each validation task, by any candidate. It cannot be deployed."""
 
     mean: float | None
     """Over every task that was tried, as in the summary."""
@@ -199,7 +201,7 @@ class TaskBests(Frozen):
 
         bests = task_bests(archive, raced)
         return cls(
-            mean=archive.steps[-1].oracle if archive.steps else None,
+            mean=archive.steps[-1].oracle if archive.steps and not archive.regrading else None,
             contributors=len({best.candidate_id for best in bests.values()}),
             tasks=bests,
         )

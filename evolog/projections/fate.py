@@ -44,6 +44,8 @@ def runner_up(archive: Archive) -> Entry | None:
 
 def rule(setup: Setup, archive: Archive, entry: Entry) -> str:
     """What decided its fate. It rests on the record alone, so it holds for any release's race."""
+    if entry.awaits_regrade and archive.regrading and not entry.withdrawal:
+        return "It has no score under the new grader yet. Resume the run to finish the regrade."
     sentence = _rule(archive, entry)
     if setup.fork and setup.fork.regraded:
         return f"{sentence} Decisions from before the regrade went by the old grader's scores."

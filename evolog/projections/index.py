@@ -48,7 +48,7 @@ class CandidateRow(Frozen):
             high=standing and standing.high,
             estimate=standing and standing.estimate,
             tasks=standing.tasks if standing else 0,
-            episodes=entry.episodes,
+            episodes=standing.episodes if standing else 0,
             failed=standing.failed if standing else 0,
             unusable=standing.unusable if standing else 0,
             calls_per_task=standing and standing.calls_per_task,

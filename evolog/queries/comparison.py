@@ -43,7 +43,8 @@ class Comparison(Frozen):
     def of(
         cls, setup: Setup, archive: Archive, before: Entry, after: Entry, grouping: Grouping
     ) -> Self:
-        episodes, shared = Episodes(setup.log, archive), min(before.episodes, after.episodes)
+        episodes = Episodes(setup.log, archive)
+        shared = min(entry.episodes if entry.reportable else 0 for entry in (before, after))
         # Everyone meets the same episodes in the same order, so the shared ones come first.
         columns = [episodes.raced(entry)[:shared] for entry in (before, after)]
         floor = _floor(archive, episodes, [*columns[0], *columns[1]])

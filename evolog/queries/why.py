@@ -68,7 +68,7 @@ class Why(Frozen):
         cls, setup: Setup, archive: Archive, proposed: Proposed, grouping: Grouping, *, calls: bool
     ) -> Self:
         origin, design = proposed.origin, proposed.design
-        race = _Race.of(setup.log, proposed)
+        race = _Race() if archive.regrading else _Race.of(setup.log, proposed)
         common = {
             "design": design,
             "origin": origin,
@@ -113,6 +113,8 @@ def proposal_number(archive: Archive, number: int) -> Proposed:
 
 @dataclass
 class _Race:
+    """The race as it bore on one proposal."""
+
     seen: dict[str, float] = field(default_factory=dict)
     """Everyone's score when the proposal was made."""
     rulings: list[RaceStep] = field(default_factory=list)

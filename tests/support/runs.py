@@ -10,7 +10,10 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
+import evolog
+from evolog.log.reader import Log
 from evolog.report.artifacts import ARTIFACTS
+from evolog.report.page.content import run_content
 from evolog_cli import main
 
 GOLDEN = Path(__file__).parents[2] / "golden"
@@ -80,3 +83,38 @@ def copy_until(source, folder, seq):
         db.execute("DELETE FROM snapshots WHERE seq > ?", (seq,))
         db.execute(trigger)
     return folder
+
+
+def prompts_tested(run):
+    return {prompt for (prompt,) in run.sql("SELECT prompt FROM tasks WHERE split = 'test'").rows}
+
+
+def assert_replays(folder):
+    assert evolog.replay(folder, folder / "again").decisions_checked
+    assert artifacts(folder / "again") == artifacts(folder)
+
+
+def assert_answers_agree(run):
+    """The SQL views, the queries and the page say the same of each candidate."""
+    rows = {row.id: row for row in run.archive()}
+    view = run.sql("SELECT * FROM candidates")
+    assert [cells[0] for cells in view.rows] == list(rows)
+    for cells in view.rows:
+        row = rows[cells[0]].model_dump()
+        shared = {name: cell for name, cell in zip(view.columns, cells, strict=True) if name in row}
+        assert shared == {name: row[name] for name in shared}
+
+    with Log(run.log_path) as log:
+        page, drawn = run_content(log, live=True), {}
+    for moment in page["moments"]:
+        drawn |= moment["changes"]
+    assert page["moments"][-1]["oracle"] == run.summary().oracle.validation
+    for name, row in rows.items():
+        assert drawn[name] == row.model_dump(include=set(drawn[name]))
+        why = run.why(name)
+        assert (why.state, why.fate) == (row.state, row.fate)
+        if why.rulings and row.state != "withdrawn":
+            assert (why.rulings[-1].episodes, row.score is None) == (row.episodes, False)
+        if why.evidence:
+            assert why.evidence.after.score == row.score
+            assert why.evidence.tasks == min(row.tasks, why.evidence.before.tasks)

@@ -90,8 +90,10 @@ class History:
                 "spent": self._spent_by(seq)._asdict() | {"episodes": archive.episodes},
                 "best_id": best and best.id,
                 "baseline_id": baseline and baseline.id,
-                "best": best and best.standing and best.estimate,
-                "oracle": archive.steps[-1].oracle if archive.steps else None,
+                "best": best and best.reportable and best.estimate,
+                "oracle": archive.steps[-1].oracle
+                if archive.steps and not archive.regrading
+                else None,
                 "changes": changes,
             }
         )
