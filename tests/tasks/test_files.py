@@ -79,7 +79,7 @@ def test_a_template_substitutes_columns_once():
         (with_answers("a"), {"template": "{prompt}{answer}"}, "would show the answer"),
         (with_answers("a"), {"template": "{answer}", "answer_column": "answer"}, "would show"),
         (with_answers("a", prompt=""), {"template": "Q: {prompt}"}, "prompt is empty .row 1"),
-        (with_answers("a", " ", None, []), {}, "answer is empty .rows 2, 3, 4"),
+        (with_answers("a", " ", None), {}, "answer is empty .rows 2, 3"),
         (with_answers({"text": [], "answer_start": []}), {}, "None of its questions has"),
         ([{"question": "", "topic": "t", "answer": "a"}], {}, "column 'question' is empty"),
         ([{"topic": "t", "answer": answer} for answer in "ab"], {}, "No prompt column"),

@@ -116,6 +116,7 @@ def test_a_layout_is_read_in_every_format(row, turns, tmp_path):
         ({"messages": chat(USER, ASSISTANT), "context": "c"}, "messages", "No ink", "printer"),
         ({"answer": 5, "question": "q", "tale": STORY}, "{question}", "q", "5"),
         ({"pair": {"en": "cat", "fr": "chat"}}, "pair.en", "cat", "chat"),
+        ({"text": "q", "option1": "x", "option2": "y", "label": "z"}, "{text}", "q", "z"),
         ({"a": "x", "b": "y", "label": 1}, "b", "y", "1"),
     ],
 )

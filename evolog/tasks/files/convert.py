@@ -14,12 +14,14 @@ from evolog.tasks.files.drafts import Draft, Drafter
 from evolog.tasks.files.layout import Layout
 from evolog.tasks.files.limits import check_limit
 from evolog.tasks.files.records import Records, blaming, leave_out, logger
-from evolog.tasks.files.values import as_text, plain
+from evolog.tasks.files.values import as_text, is_prose, plain
 from evolog.tasks.loaded import Loaded
 from evolog.text import normalise
 
 _MAX_IMAGES_BYTES = 2**30
 _ANSWER_CUE = re.compile(r"(?i)(?:(?:answer|response|assistant|output|label)\s*:|\[/INST\])\s*$")
+_LETTERS = re.compile(r"\W*[A-Za-z](\W+[A-Za-z])*\W*")
+_LETTERED = re.compile(r"(?is)\bA[).:].*\bB[).:]")
 _DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d\d?")
 _UNCLEAR_MARK = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _SPREADSHEET_ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
@@ -94,19 +96,19 @@ def _offer_option_columns(drafts: Sequence[Draft], layout: Layout) -> list[str]:
     if len(paths) < 2 or any(draft.options for draft in drafts):
         return []
     # Columns called only A and B may be anything, unless the answers are letters.
-    answer = r"\W*[A-Za-z](\W+[A-Za-z])*\W*" if len(paths[0]) == 1 else r"(?s).+"
-    blind = [
-        d
-        for d in drafts
-        if re.fullmatch(answer, d.answer) and not re.search(r"(?is)\bA[).:].*\bB[).:]", d.prompt)
+    is_bare = len(paths[0]) == 1
+    rows = [[as_text(plain(draft.reference.get(path))) for path in paths] for draft in drafts]
+    questions = [
+        (options, draft.answer)
+        for options, draft in zip(rows, drafts, strict=True)
+        if (not is_bare or _LETTERS.fullmatch(draft.answer)) and not _LETTERED.search(draft.prompt)
     ]
-    if len(blind) <= len(drafts) / 2:
+    if sum(map(bool, answer_letters(questions))) <= len(drafts) / 2:
         return []
-    for draft in drafts:
-        draft.options = [as_text(plain(draft.reference.get(path))) for path in paths]
-        while draft.options and not draft.options[-1]:
-            draft.options.pop()
-        draft.prompt += f"\n\n{lettered(draft.options)}"
+    for draft, options in zip(drafts, rows, strict=True):
+        while options and not options[-1]:
+            options.pop()
+        draft.options, draft.prompt = options, f"{draft.prompt}\n\n{lettered(options)}"
     return paths
 
 
@@ -127,28 +129,23 @@ def _cut_answers(drafts: Sequence[Draft]) -> str | None:
 
 def _read_lists(drafts: Sequence[Draft], layout: Layout) -> str | None:
     """A list may hold all that must be said, as labels do, or several ways to say one thing."""
-    several = [draft for draft in drafts if "; " in draft.answer and not draft.options]
-    lists = [draft for draft in drafts if draft.lists_answers]
-    if layout.has_spans or not (several or lists):
+    lists = [d for d in drafts if (d.lists_answers or "; " in d.answer) and not d.options]
+    if layout.has_spans or not lists:
         return None
     items = Counter(item for draft in drafts if draft.answer for item in draft.answer.split("; "))
-    are_labels = len(items) <= items.total() / 2
-    if are_labels or any(draft.answer.startswith("[") for draft in drafts[:100]):
-        # Where rows hold several labels or none, a blank cell says as much as an empty list.
-        empty = [d for d in (drafts if are_labels else lists) if not d.answer and not d.options]
-        for draft in empty:
-            draft.answer = "[]"
-        numbers = [draft.number for draft in empty]
+    are_labels = len(items) <= items.total() / 2 and not all(map(is_prose, items))
+    # Where rows hold several labels or none, a blank cell says as much as an empty list.
+    blank = [d for d in (drafts if are_labels else lists) if not (d.answer or d.options)]
+    for draft in blank:
+        draft.answer = "[]"
+    several = [d.number for d in lists if d.lists_answers and "; " in d.answer]
+    if several and layout.answers_required and not (are_labels or "assert " in lists[0].answer):
         return (
-            f"The answer is taken to be no label, [], in {rows_named(numbers)}." if empty else None
+            f"A reply must give all the answers that are listed in {rows_named(several)}. "
+            "If any one will do, call the column accepted_answers."
         )
-    numbers = [d.number for d in several if d.lists_answers and not d.answer.startswith("assert ")]
-    if not (numbers and layout.answers_required):
-        return None
-    return (
-        f"A reply must give all the answers that are listed in {rows_named(numbers)}. "
-        "If any one will do, call the column accepted_answers."
-    )
+    numbers = [draft.number for draft in blank]
+    return f"The answer is taken to be no label, [], in {rows_named(numbers)}." if blank else None
 
 
 def _dropped_reply(layout: Layout) -> str | None:

@@ -63,10 +63,11 @@ class Drafter:
     """Reads rows by a layout. A row that cannot be a task raises `BadInput`."""
 
     def __init__(self, layout: Layout, rows: list[Row]) -> None:
-        self.layout, self.hidden, answer = layout, layout.others(), layout.answer
+        self.layout, self.hidden, answer = layout, set(layout.others()), layout.answer
         is_guess = not (layout.columns.answer_column or is_usual("answer", answer))
         if is_guess and not layout.answers_required and answer not in ("", layout.prompt):
-            self.hidden.append(answer)  # The user's grader may look for it under its own name.
+            self.hidden.add(answer)  # The user's grader may look for it under its own name.
+        self.inner = sorted(self.hidden.difference(layout.sample.names))
         name = last_key(answer)
         self.is_reply = answer in layout.shown or layout.sample.mostly(answer, reply_in)
         self.is_scores = name.endswith(("scores", "targets"))
@@ -78,9 +79,9 @@ class Drafter:
         layout = self.layout
         part = {part: cell_at(cells, path) for part, path in layout.parts.items()}
         draft = Draft(number, as_text(part.get("id")), as_text(part.get("group")))
-        for path in self.hidden:
-            if (cell := cell_at(cells, path)) is not None or path in cells:
-                draft.reference[path] = as_json(cell)
+        for path in [*cells, *self.inner]:
+            if path in self.hidden:
+                draft.reference[path] = as_json(cell_at(cells, path))
         if metadata := part.get("metadata"):
             if isinstance(fields := as_json(nested(metadata)), dict):
                 draft.metadata = fields

@@ -21,8 +21,8 @@ _WHOLE_CHATS = ("messages", "conversation", "conversations")
 _INDEX = re.compile(r"(.*[\s_.])?(id|idx|index|uuid)|unnamed: \d+|column \d+", re.IGNORECASE)
 # A task can seldom be solved without a column of such a name.
 _NEEDED = re.compile(
-    r".*(context|passage|document)s?|(input|instruction|choice|option|ending|sentence)s?\d*|body"
-    r"|question|paragraphs?|article|story|premise|hypothesis|table|schema|taskprefix|history|"
+    r".*(context|passage|document)s?|(input|instruction|choice|option|ending|sentence)[a-es]?\d*"
+    r"|body|question|paragraphs?|article|story|premise|hypothesis|table|schema|taskprefix|history|"
     r"background|scenario|" + _IMAGE_NAME.pattern
 )
 # A column of such a name tells about the answer or the row, and must not be offered as input.
@@ -103,7 +103,7 @@ class Layout:
             if _IMAGE_NAME.fullmatch(last_key(path)):
                 holds_images = inline or bool(files)
             else:
-                holds_images = inline or (path in self.others() and any(map(os.path.isfile, files)))
+                holds_images = inline or (any(map(os.path.isfile, files)) and path in self.others())
             if holds_images and path not in self.images:
                 self.images.append(path)
 
