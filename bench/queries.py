@@ -24,7 +24,8 @@ from evolog.events.tasks import GraderSpec, Suite, Task
 from evolog.log.format import LOG_NAME
 from evolog.log.reader import Log
 from evolog.log.writer import LogWriter
-from evolog.options import Conditions, Settings
+from evolog.options import Settings
+from evolog.projections.setup import Setup
 
 QUERIES = {
     "status": ["status"],
@@ -55,13 +56,28 @@ def build_log(folder: Path, candidates: int = 1000, tasks: int = 333) -> Path:
     """A finished run in which every candidate met every task: three events for each episode."""
     folder.mkdir(parents=True, exist_ok=True)
     with closing(LogWriter(folder / LOG_NAME)) as writer, Log(folder) as log:
-        run = _SyntheticRun(Journal(log, writer), tasks)
-        run.start(candidates)
+        writer.append(_started(candidates))
+        writer.commit_now()
+        run = _SyntheticRun(Journal(Setup.of(log), writer), tasks)
+        run.start()
         for number in range(candidates):
             run.add_candidate(number)
             writer.commit_now()
         run.finish()
     return folder
+
+
+def _started(candidates: int) -> RunStarted:
+    settings = Settings(method="metan", model="synthetic", candidates=candidates - 1)
+    return RunStarted(
+        release="0",
+        logic_version=LOGIC_VERSION,
+        mode="search",
+        settings=settings.stored(),
+        models=settings.cast(proposer=True, judge=False),
+        rules=settings.rules(),
+        suite=Suite(name="sums", grader=GraderSpec(name="number")),
+    )
 
 
 class _SyntheticRun:
@@ -76,16 +92,9 @@ class _SyntheticRun:
         self._skills: dict[str, float] = {}
         self._solved: set[str] = set()
 
-    def start(self, candidates: int) -> None:
-        started = RunStarted(
-            release="0",
-            logic_version=LOGIC_VERSION,
-            settings=Settings(method="metan", model="synthetic", candidates=candidates - 1),
-            suite=Suite(name="sums", grader=GraderSpec(name="number")),
-        )
-        self._journal.record(started)
+    def start(self) -> None:
         self._journal.record(TasksLoaded(tasks=(*self._validation, *self._test)))
-        self._journal.record(ConditionsSet(conditions=Conditions(), prices={}))
+        self._journal.record(ConditionsSet(logic_version=LOGIC_VERSION, conditions={}, prices={}))
         validation, test = (tuple(t.id for t in part) for part in (self._validation, self._test))
         self._decide(d.TasksSplit(train=(), validation=validation, test=test))
 
@@ -176,6 +185,7 @@ class _SyntheticRun:
                 candidate_id=name,
                 task_id=task.id,
                 repeat=0,
+                purpose="test" if phase == "test" else "validation",
                 outcome="scored",
                 score=right,
                 result=self._journal.store(reply),

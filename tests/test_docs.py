@@ -80,7 +80,7 @@ def test_the_example_with_a_grader_and_a_tool_runs(serve, tmp_path):
     assert done.stdout.endswith(f"\n{7 * 37 % 101}\n"), done.stderr
 
 
-def test_the_example_plugin_adds_a_method_and_a_suite(serve, tmp_path):
+def test_the_example_plugin_adds_a_method_a_suite_and_a_grader(serve, tmp_path):
     installed = tmp_path / "site"
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", installed]
     subprocess.run([*install, ROOT / "examples" / "plugin"], check=True)
@@ -97,7 +97,8 @@ def test_the_example_plugin_adds_a_method_and_a_suite(serve, tmp_path):
             env=environment,
             check=True,
         )
-    assert read(tmp_path / "again")["best"]["test"] == 1
+    summary = read(tmp_path / "again")
+    assert (summary["grader"], summary["best"]["test"]) == ("last-word", 1)
 
 
 def test_the_demo_runs_on_the_embedded_model(tmp_path):

@@ -18,7 +18,7 @@ from evolog.report.artifacts import write_file
 from evolog.report.documents import DOCUMENTS
 from evolog.tasks.files import Columns
 from evolog.tasks.graders.choosing import GraderOptions
-from evolog.tasks.suites import SuiteOptions
+from evolog.tasks.suites import all_suites
 from evolog_cli import main
 
 _KEYWORDS = '''"""The library's options as types, so that an editor completes them.
@@ -65,13 +65,14 @@ def reference() -> str:
 def keywords() -> str:
     """evolog/api/keywords.py."""
     methods = [find_method(name).Options for name in method_names()]
+    suites = [suite.options for _, suite in sorted(all_suites().items())]
     parts = [
         ("_Calls", "TypedDict", _fields(Conditions, commands=["infer"])),
         ("_Conditions", "_Calls", _fields(Conditions, commands=["evaluate", "search"])),
         ("_Solver", "TypedDict", _fields(Settings, commands=["infer"])),
         ("_Scoring", "TypedDict", _fields(Settings, commands=["evaluate"])),
         ("_Search", "TypedDict", _fields(Settings, *methods, commands=["search"])),
-        ("_Files", "TypedDict", ["config: File | None", *_fields(Columns, SuiteOptions)]),
+        ("_Files", "TypedDict", ["config: File | None", *_fields(Columns, *suites)]),
         ("BundleOptions", "_OwnCode, _Solver, _Calls", []),
         ("ResumeOptions", "_OwnCode, _Solver, _Conditions", ["grader: Code | None"]),
         ("RegradeOptions", "_Scoring, _Conditions", _fields(GraderOptions)),
@@ -102,12 +103,13 @@ def keywords() -> str:
 
 
 def _fields(*models: type[BaseModel], commands: list[str] | None = None) -> list[str]:
-    return [
+    lines = (
         f"{field.alias or name}: {_spelled(field)}"
         for model in models
         for name, field in model.model_fields.items()
         if name not in INTERNAL and (commands is None or Traits.of(field).command in commands)
-    ]
+    )
+    return list(dict.fromkeys(lines))
 
 
 def _spelled(field: FieldInfo) -> str:
@@ -115,6 +117,8 @@ def _spelled(field: FieldInfo) -> str:
     kind = None if Traits.of(field).per_model else field.annotation
     if get_origin(kind) is Literal:
         return f"Literal[{', '.join(map(json.dumps, get_args(kind)))}] | None"
+    if kind == Path | None:
+        return "File | None"
     plain = [part for part in (kind, *get_args(kind)[:1]) if part in (str, int, float, bool)]
     return (
         f"{plain[0].__name__} | None" if plain and get_origin(kind) not in (dict, tuple) else "Any"

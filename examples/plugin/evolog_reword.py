@@ -1,8 +1,10 @@
-"""A method and a suite from another package: `evolog search doubling --method reword`."""
+"""A method, a suite and a grader in a package: `evolog search doubling --method reword`."""
 
 from evolog.extend import (
     Candidate,
     Design,
+    Grade,
+    Grader,
     GraderSpec,
     Invalid,
     Method,
@@ -39,6 +41,15 @@ class Reword(Method):
             return Proposal(rejection=invalid.rejection)
 
 
+class LastWord(Grader):
+    """Also offered for any task file, as `--grader last-word`."""
+
+    answer_format = "End your reply with the answer, as one word."
+
+    async def grade(self, task, result, services):
+        return Grade(score=result.split()[-1:] == [task.answer])
+
+
 def doubling(options, seed):
     tasks = [Task(id=str(n), prompt=f"What is {n} + {n}?", answer=str(2 * n)) for n in range(60)]
-    return TaskSet(Suite(name="doubling", grader=GraderSpec(name="number")), tasks)
+    return TaskSet(Suite(name="doubling", grader=GraderSpec(name="last-word")), tasks)
