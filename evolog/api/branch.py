@@ -251,7 +251,7 @@ def _restarted(setup: Setup, settings: Settings, suite: Suite) -> RunStarted:
 def _forked_conditions(
     setup: Setup, started: RunStarted, settings: Settings, options: Options
 ) -> ConditionsSet:
-    """A price goes with its model. Another release's run keeps what its caps had left."""
+    """A new model drops the old one's price. Another release's run keeps what its caps had left."""
     names = [
         {role: model.name for role, model in reversed(list(s.models.each()))}
         for s in (setup.started, started)
@@ -278,7 +278,7 @@ def _forked_conditions(
 
 
 def _switched_defaults(old: Settings, method: type[Method]) -> dict[str, Any]:
-    """No less room than the other method usually has."""
+    """The limits that the user left at the old method's defaults rise to the new one's."""
     usual = {name: field.default for name, field in Settings.model_fields.items()}
     was, now = usual | dict(find_method(old.method).defaults), usual | dict(method.defaults)
     unchosen = [name for name in ("repeats", "task_calls") if getattr(old, name) == was[name]]

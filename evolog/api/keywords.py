@@ -110,7 +110,9 @@ class _Files(TypedDict, total=False):
     template: str | None
     sheet: str | None
     encoding: str | None
-    data: Any
+    data: File | None
+    langs: str | None
+    per_lang: int | None
 
 
 class BundleOptions(_OwnCode, _Solver, _Calls, total=False):
@@ -124,7 +126,7 @@ class ResumeOptions(_OwnCode, _Solver, _Conditions, total=False):
 class RegradeOptions(_Scoring, _Conditions, total=False):
     rubric: str | None
     schema: Any
-    judge_check: Any
+    judge_check: File | None
 
 
 class ForkOptions(_Solver, _Scoring, _Search, _Conditions, total=False):

@@ -68,13 +68,13 @@ class Options:
             name: chosen.get(name) for name in ("model", "models", "proposer_model", "judge_model")
         }
         models = model_names(Options(named).pick(Settings, models=named["models"] or ()))
-        # The user's own values of these are sorted by model before they go over the fallbacks.
-        sorted_out = [
+        # These may be given as MODEL=VALUE, which `_over` reads, so `base` has only their fallbacks.
+        per_model = [
             name for name, own in Settings.model_fields.items() if Traits.of(own).per_model
         ]
-        base = {name: value for name, value in chosen.items() if name not in sorted_out}
+        base = {name: value for name, value in chosen.items() if name not in per_model}
         return self._over(
-            Settings, base | {n: fallbacks[n] for n in sorted_out if n in fallbacks}, models
+            Settings, base | {n: fallbacks[n] for n in per_model if n in fallbacks}, models
         )
 
     def conditions(self, settings: Settings, earlier: Conditions | None = None) -> Conditions:
@@ -85,7 +85,7 @@ class Options:
         return self._over(Conditions, base, model_names(settings))
 
     def _over(self, group: type[G], base: Mapping[str, Any], models: Collection[str]) -> G:
-        """The group from these options over `base`. A risky one is the user's from now on."""
+        """The group with these options laid over `base`. The risky ones given are now trusted."""
         values = _own(group, base)
         by_model = {model: dict(own) for model, own in values.get("by_model", {}).items()}
         for name, given in _own(group, self.values).items():

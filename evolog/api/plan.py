@@ -445,6 +445,8 @@ def _as_test(loaded: Loaded) -> Loaded:
     fixed = all(task.split for task in loaded.tasks)
     if not loaded.suite.problems:
         return replace(loaded, tasks=as_test(loaded), fixed=fixed)
-    twinned = {task.twin for task in loaded.tasks}
-    tasks = [t if t.id in twinned else t.model_copy(update={"split": "test"}) for t in loaded.tasks]
-    return replace(loaded, tasks=tasks, fixed=any(twinned))
+    solved_by = {task.twin for task in loaded.tasks}
+    tasks = [
+        t if t.id in solved_by else t.model_copy(update={"split": "test"}) for t in loaded.tasks
+    ]
+    return replace(loaded, tasks=tasks, fixed=any(solved_by))

@@ -173,7 +173,7 @@ def _commands(setup: Setup, archive: Archive, candidates: int | None, finish: bo
 
 
 def _refuse_changed_settings(setup: Setup, given: Options) -> None:
-    """One that is given again as it was is accepted, which also makes it trusted."""
+    """A setting may be given again with its recorded value, which also makes that trusted."""
     if not (names := [name for name in given.values if name not in Conditions.model_fields]):
         return
     started = setup.started
@@ -218,7 +218,7 @@ async def _require_same_course(setup: Setup, folder: Path) -> None:
 
 
 async def _divergence(setup: Setup) -> str | None:
-    """How a decision of another release differs from today's. One of today's own is an error."""
+    """How an earlier release's decision differs from today's. Raises if it is today's own."""
     try:
         await check_decisions(setup)
     except Diverged as diverged:

@@ -15,9 +15,9 @@ _ROUNDS = 4
 """The fit is stopped early. Candidates that are kept were lucky on the first tasks, and a fit that
 converged would conclude that those tasks are easy."""
 _LEAST_VARIANCE = 0.005
-"""So that a few ties prove nothing."""
+"""The noise is never taken as less, or a few equal scores would look like certainty."""
 _LEAST_WEIGHT = 0.3
-"""A task that all have passed, or all have failed, may yet tell the next candidate apart."""
+"""The weight of a task that all have passed or all failed. It may yet tell the next one apart."""
 _FIELD_SPREAD = 0.2
 """How far candidates are taken to differ before any is measured."""
 
@@ -108,7 +108,7 @@ class TreePosterior:
         """In `parents`, a candidate comes before its children."""
         self._links = list(parents.items())
         self._precision = {name: 1 / belief.variance for name, belief in beliefs.items()}
-        """Of what a candidate and its descendants show."""
+        """One over each candidate's variance, given its own episodes and its descendants'."""
         self._pull: dict[str, float] = {}
         """The share of a child's posterior mean that follows its parent's."""
         for child, parent in reversed(self._links):
@@ -127,6 +127,7 @@ class TreePosterior:
         return self._solve({name: 1})
 
     def _solve(self, evidence: Mapping[str, float]) -> dict[str, float]:
+        """The posterior covariance matrix times this vector, without forming the matrix."""
         gathered = {name: evidence.get(name, 0) for name in self._precision}
         for child, parent in reversed(self._links):
             gathered[parent] += self._pull[child] * gathered[child]

@@ -14,6 +14,7 @@ from statistics import NormalDist
 from evolog.engine.fit import AdditiveFit, TreePosterior
 from evolog.events.decisions import RaceState, Verdict
 from evolog.intervals import Floats, tidy
+from evolog.projections.archive import CLEARLY_CHEAPER
 
 FIRST_BLOCK = 8
 
@@ -21,7 +22,6 @@ _TRUSTED_LEAD = 32
 """A pause hands over the leader, so it is measured this far whatever its posterior."""
 _RARE_LABEL_NOISE = 0.1
 """The few episodes of a rare label may all agree by luck, so some variance is assumed."""
-_CLEARLY_CHEAPER = 0.9
 _DOUBT = 1.5
 """How many standard errors a cheap candidate is given the benefit of."""
 _NORMAL = NormalDist()
@@ -145,7 +145,7 @@ class Race:
         """
         best, allotted = ranking.leader_id, {}
         for name in sorted(costs, key=costs.__getitem__):
-            if name == best or costs[name] > _CLEARLY_CHEAPER * costs[best]:
+            if name == best or costs[name] > CLEARLY_CHEAPER * costs[best]:
                 break
             shared = min(len(scores[name]), len(scores[best]))
             gap = round(

@@ -18,6 +18,8 @@ from evolog.log.reader import Log
 from evolog.options import Settings
 
 ARCHIVE_EVENTS = (d.Decision, d.Command, RunForked)
+CLEARLY_CHEAPER = 0.9
+"""A candidate counts as cheaper than another if it costs at most this share of it."""
 
 
 @dataclass
@@ -53,7 +55,7 @@ class Entry:
 
     @property
     def reportable(self) -> d.Standing | None:
-        """Its standing, unless that is still the old grader's."""
+        """Its standing, unless a regrade has yet to replace that."""
         return None if self.awaits_regrade else self.standing
 
     @property
@@ -226,7 +228,7 @@ class Archive:
             case RunForked():
                 self.test_openings = max(self.test_openings, event.test_openings)
                 if event.regraded:
-                    self._unscore()
+                    self._begin_regrade()
                 else:
                     self.extended_to = None
                     self._reopen_search()
@@ -279,7 +281,7 @@ class Archive:
         if self.baseline_id in withdrawn:
             self.baseline_id = None
 
-    def _unscore(self) -> None:
+    def _begin_regrade(self) -> None:
         self.regrading = "with_test" if self.tested else "without_test"
         self.test_openings += bool(self.tested)
         self.stop_reason = self.stop_reason or "regraded"

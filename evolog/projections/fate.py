@@ -1,12 +1,12 @@
 """How a candidate fared in the race, in a word and in a sentence.
 
-Its `state` is the race's last verdict, which files and views keep as recorded. Its fate is what a
-person is shown: it also knows of ties, of crashes, and that the race has ended.
+Its `state` is the race's last verdict, which files and views keep as recorded. Its `fate` is what
+a person is shown, and also tells a tie, a crash and a race that was ended early.
 """
 
 from typing import Literal, cast
 
-from evolog.projections.archive import Archive, Entry
+from evolog.projections.archive import CLEARLY_CHEAPER, Archive, Entry, comparable_costs
 from evolog.projections.setup import Setup
 
 Fate = Literal[
@@ -70,6 +70,8 @@ def _rule(archive: Archive, entry: Entry) -> str:
         case "tied":
             assert archive.best
             return f"Tied on validation with {archive.best.id[:8]}, {_tie_break(archive, entry)}."
+        case "beaten" if _is_passed_over(archive, entry):
+            return f"Passed over for one that is cheaper and nearly as good: {_gap(entry)}."
         case "beaten":
             return f"Beaten, having met every validation task: {_gap(entry)}."
         case "dropped" if entry.verdict and (entry.verdict.gap or 0) > 0:
@@ -97,6 +99,8 @@ def _lead(archive: Archive, best: Entry) -> str:
         return f"its validation estimate is the highest, {margin:.3g} above that of {name}"
     if fate(archive, rival) == "tied":
         return f"it ties on validation with {name}, {_tie_break(archive, rival)}"
+    if _is_passed_over(archive, rival):
+        return f"it is the cheapest of those that are nearly as good as {name}"
     return (
         f"the race put it first on {best.episodes} episodes, though {name} has an estimate of "
         f"{rival.estimate:.3f} to its {best.estimate:.3f}, on {rival.episodes}"
@@ -104,8 +108,25 @@ def _lead(archive: Archive, best: Entry) -> str:
 
 
 def _tie_break(archive: Archive, tied: Entry) -> str:
+    if _costs_more(archive, tied):
+        return "and a tie goes to the cheaper"
     first = next(e for e in archive.entries.values() if e is tied or e is archive.best)
     return "so either would do" if first is tied else "and a tie goes to the earlier"
+
+
+def _costs_more(archive: Archive, entry: Entry) -> bool:
+    """Whether the best candidate is clearly the cheaper of the two."""
+    best = archive.best
+    assert best and best.standing and entry.standing
+    costs = comparable_costs([best.standing, entry.standing])
+    return costs[best.id] < costs[entry.id] and costs[best.id] <= CLEARLY_CHEAPER * costs[entry.id]
+
+
+def _is_passed_over(archive: Archive, entry: Entry) -> bool:
+    """Whether it scores above the winner of a search for the cheapest."""
+    chosen, best = archive.selection, archive.best
+    for_cost = chosen and chosen.strongest_id not in (None, chosen.candidate_id)
+    return bool(for_cost and best and entry.estimate > best.estimate)
 
 
 def _gap(entry: Entry) -> str:

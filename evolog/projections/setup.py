@@ -31,8 +31,9 @@ class Setup:
     """With the grader as last repaired."""
     latest: ConditionsSet
     first_prices: Prices = field(default_factory=dict)
-    """As the run, or the fork, began."""
+    """The prices when the run, or the fork, began."""
     quirks: dict[str, set[str]] = field(default_factory=dict)
+    """For each model, the ways in which its endpoint wants requests worded."""
     served: dict[str, dict[str, bool]] = field(default_factory=dict)
     """For each model, the names that its replies gave, and whether each is accepted."""
     pause: RunPaused | None = None

@@ -24,10 +24,10 @@ PROBLEM_DEFAULTS = {"consolidate": True, "regression_guard": True}
 def problem(
     id: str, prompt: str, visible: Reference, hidden: Reference | None = None
 ) -> list[Task]:
-    """A problem's validation task and, if it has hidden instances, that task's twin."""
+    """A problem's validation task and, if it has hidden instances, the test task for those."""
     task = Task(id=id, prompt=prompt, reference=visible, group=id, split="validation")
-    twin = {"id": f"{id}:test", "reference": hidden, "split": "test", "twin": id}
-    return [task, task.model_copy(update=twin)] if hidden else [task]
+    test = {"id": f"{id}:test", "reference": hidden, "split": "test", "twin": id}
+    return [task, task.model_copy(update=test)] if hidden else [task]
 
 
 def data_folder(options: SuiteOptions, suite: str, source: str) -> Path:
