@@ -131,6 +131,12 @@ class OptionGroup(Frozen):
         own = self.by_model.get(name)
         return self.restore({**self.stored(), **own, "by_model": {}}) if own else self
 
+    @model_validator(mode="after")
+    def _suits_each_model(self) -> Self:
+        for name in self.by_model:
+            self.for_model(name)
+        return self
+
 
 class Settings(OptionGroup):
     """Everything that affects a run's decisions. Fixed for the run; a fork can change it."""
@@ -257,8 +263,6 @@ class Settings(OptionGroup):
         for options in (self.model_options, self.proposer_options, self.judge_options):
             if taken := _OWN_REQUEST_FIELDS.intersection(options or ()):
                 raise ValueError(f"request options cannot set {', '.join(sorted(taken))}")
-        for name in self.by_model:
-            self.for_model(name)
         return self
 
     def rules(self) -> EpisodeRules:
@@ -389,9 +393,3 @@ class Conditions(OptionGroup):
     scheduler: str | None = option(
         None, "Run confined code on this Dask cluster.", "nothing", "evaluate"
     )
-
-    @model_validator(mode="after")
-    def _is_coherent(self) -> Self:
-        for name in self.by_model:
-            self.for_model(name)
-        return self

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from evolog.api.connect import fix_conditions
-from evolog.api.execute import OnProgress, drafting, drive, new_run
+from evolog.api.execute import OnProgress, drafting, drive, ended, new_run
 from evolog.api.keywords import ForkOptions, RegradeOptions
 from evolog.api.options import Options, option_names, resolve
 from evolog.api.plan import method_of
@@ -170,7 +170,7 @@ async def aregrade(
         _write_descendant(setup, log, Path(out), started, inherit, mark, [fixed])
     with locked(Path(out)):
         await drive(Path(out), code, (), progress)
-    return Run(out)
+    return ended(Path(out))
 
 
 regrade = blocking(aregrade)

@@ -155,10 +155,8 @@ async def check_decisions(setup: Setup) -> None:
 async def open_for_replay(stack: AsyncExitStack, setup: Setup, code: HostCode) -> OpenRun:
     """No model is connected, so only what is recorded can be had."""
     journal, started = Journal(setup, None), setup.started
-    effects, nowhere = (
-        RecordedEffects(journal, started.models),
-        Endpoints(started.models, Conditions()),
-    )
+    effects = RecordedEffects(journal, started.models)
+    nowhere = Endpoints(started.models, Conditions())
     runtime = await open_runtime(stack, effects, nowhere, started.rules, started.suite, code)
     return OpenRun(setup, journal, effects, runtime)
 
@@ -275,9 +273,6 @@ async def _run(setup: Setup, journal: Journal, code: HostCode, progress: OnProgr
             finally:
                 reporter.cancel()
                 if pause:
-                    journal.record(
-                        RunPaused(
-                            reason=pause.reason, message=without_keys(well_formed(str(pause)))
-                        )
-                    )
+                    message = without_keys(well_formed(str(pause)))
+                    journal.record(RunPaused(reason=pause.reason, message=message))
         report()

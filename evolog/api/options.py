@@ -68,7 +68,7 @@ class Options:
             name: chosen.get(name) for name in ("model", "models", "proposer_model", "judge_model")
         }
         models = model_names(Options(named).pick(Settings, models=named["models"] or ()))
-        # These may be given as MODEL=VALUE, which `_over` reads, so `base` has only their fallbacks.
+        # `_over` reads those that may be given as MODEL=VALUE, so `base` has only their fallbacks.
         per_model = [
             name for name, own in Settings.model_fields.items() if Traits.of(own).per_model
         ]

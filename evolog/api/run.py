@@ -19,7 +19,6 @@ from evolog.projections.archive import Archive
 from evolog.projections.setup import Setup
 
 if TYPE_CHECKING:
-    from evolog.events.tasks import Task
     from evolog.log.feed import Logged
     from evolog.log.sql import Table
     from evolog.log.verify import Verified
@@ -123,7 +122,7 @@ class Run:
                 if proposal is None
                 else proposal_number(archive, proposal)
             )
-            return Why.of(setup, archive, proposed, _related, calls=calls)
+            return Why.of(setup, archive, proposed, calls=calls)
 
     def diff(self, first: str = "best", second: str | None = None) -> Comparison:
         """What changes from one candidate to a second, or from a lone one's parent to it."""
@@ -136,7 +135,7 @@ class Run:
                 raise BadInput(
                     f"{after.id[:8]} has no parent to compare it with. Name a second candidate."
                 )
-            return Comparison.of(setup, archive, before, after, _related)
+            return Comparison.of(setup, archive, before, after)
 
     def failures(
         self,
@@ -241,15 +240,6 @@ class Run:
 def open_run(path: PathLike, at: int | None = None) -> Run:
     """The run in a folder or a `log.db`, as it stands or as it stood at event `at`."""
     return Run(path, at)
-
-
-def _related(tasks: Sequence[Task]) -> list[list[Task]]:
-    marks = [mark for task in tasks for mark in task.fingerprints]
-    if len(set(marks)) == len(marks):  # Nothing is related, which needs no networkx to see.
-        return [[task] for task in tasks]
-    from evolog.tasks.splits import related_groups
-
-    return related_groups(tasks)
 
 
 def _several(names: Sequence[str]) -> Sequence[str]:

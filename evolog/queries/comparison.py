@@ -1,7 +1,7 @@
 """Two candidates side by side, on the validation episodes that both have had in the race."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Self
 
@@ -14,9 +14,6 @@ from evolog.projections.episodes import Episodes, crash_floor
 from evolog.projections.index import CandidateRow
 from evolog.projections.setup import Setup
 from evolog.projections.source import source_diff
-
-Grouping = Callable[[Sequence[Task]], list[list[Task]]]
-"""Puts related tasks together, as the split does."""
 
 
 class TaskChange(Frozen):
@@ -40,9 +37,7 @@ class Comparison(Frozen):
     broken: list[TaskChange]
 
     @classmethod
-    def of(
-        cls, setup: Setup, archive: Archive, before: Entry, after: Entry, grouping: Grouping
-    ) -> Self:
+    def of(cls, setup: Setup, archive: Archive, before: Entry, after: Entry) -> Self:
         episodes = Episodes(setup.log, archive)
         shared = min(entry.episodes if entry.reportable else 0 for entry in (before, after))
         # Everyone meets the same episodes in the same order, so the shared ones come first.
@@ -60,7 +55,7 @@ class Comparison(Frozen):
             after=CandidateRow.of(after),
             source=source_diff(before.candidate, after.candidate),
             tasks=len(changes),
-            difference=_difference(changes, grouping(validation)) if changes else None,
+            difference=_difference(changes, _related(validation)) if changes else None,
             fixed=[change for change in moved if change.after > change.before],
             broken=[change for change in moved if change.after < change.before],
         )
@@ -98,3 +93,12 @@ def _difference(changes: list[TaskChange], groups: list[list[Task]]) -> Lift:
     units = np.array([numbers[change.task_id] for change in changes], np.intp)
     mean, low, high = map(tidy, paired(scores[:, 1] - scores[:, 0], units, span_of(scores)))
     return Lift(mean=mean, low=low, high=high)
+
+
+def _related(tasks: Sequence[Task]) -> list[list[Task]]:
+    marks = [mark for task in tasks for mark in task.fingerprints]
+    if len(set(marks)) == len(marks):  # Nothing is related, which needs no networkx to see.
+        return [[task] for task in tasks]
+    from evolog.tasks.splits import related_groups
+
+    return related_groups(tasks)

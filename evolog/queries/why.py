@@ -12,7 +12,7 @@ from evolog.projections.archive import Archive
 from evolog.projections.calls import Call, calls_of
 from evolog.projections.fate import Fate, fate, rule, runner_up
 from evolog.projections.setup import Setup
-from evolog.queries.comparison import Comparison, Grouping, predecessor
+from evolog.queries.comparison import Comparison, predecessor
 from evolog.queries.copying import Copied, find_copies
 
 Proposed = d.CandidateProposed | d.ProposalRejected
@@ -64,9 +64,7 @@ class Why(Frozen):
     """The proposer's, if they were asked for."""
 
     @classmethod
-    def of(
-        cls, setup: Setup, archive: Archive, proposed: Proposed, grouping: Grouping, *, calls: bool
-    ) -> Self:
+    def of(cls, setup: Setup, archive: Archive, proposed: Proposed, *, calls: bool) -> Self:
         origin, design = proposed.origin, proposed.design
         race = _Race() if archive.regrading else _Race.of(setup.log, proposed)
         common = {
@@ -96,8 +94,8 @@ class Why(Frozen):
             rule=rule(setup, archive, entry),
             notes=proposed.notes,
             probes=tuple(entry.probes),
-            evidence=rival and Comparison.of(setup, archive, rival, entry, grouping),
-            contest=closest and Comparison.of(setup, archive, closest, entry, grouping),
+            evidence=rival and Comparison.of(setup, archive, rival, entry),
+            contest=closest and Comparison.of(setup, archive, closest, entry),
             **common,
         )
 
