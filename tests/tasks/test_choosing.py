@@ -50,6 +50,9 @@ def grade(grader, task, reply):
         ([a + b for a, b in SUMS], [f"What is {a} + {b}?" for a, b in SUMS], "number"),
         ([0, 1] * 6, [f"Paid {n} at 3." for n in range(12)], "labels"),
         ([1, 2, 3, 4, 5] * 4, [f"Rate from 1 to 5: {word}" for word in (WORDS * 3)[:20]], "labels"),
+        ([1, 2, 3, 4, 5] * 4, [f"Review {n}" for n in range(20)], "labels"),
+        ([f"{n}*x**2 + 1" for n in range(2, 6)], None, "math"),
+        (["[1, 2]", "[2, 1]", "[3]"], None, "exact"),
         (list(range(77)) * 5, None, "labels"),
         (["007", "012", "12"], None, "exact"),
         (["1.10", "1.1"], None, "exact"),
@@ -82,6 +85,15 @@ def test_where_no_grader_passes_the_user_is_asked(answer):
     with pytest.raises(Ambiguous, match=r"row \d, f1 gives full marks to the wrong") as asked:
         fit([answer.format(word) for word in WORDS])
     assert (asked.value.option, set(asked.value.choices)) == ("grader", {"judge", "exact", "f1"})
+
+
+@pytest.mark.parametrize(
+    ("answer", "closest"), [("{0} tree|old {0}", "drop"), ("那棵树在去年的暴风雨中倒下了{}", "f1")]
+)
+def test_the_question_names_the_closest_grader(answer, closest):
+    with pytest.raises(Ambiguous) as asked:
+        fit([answer.format(word) for word in WORDS])
+    assert closest in asked.value.choices
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ forms, get full marks and near misses do not.
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import pairwise
-from operator import attrgetter
+from operator import and_, attrgetter
 from typing import cast
 
 from evolog.canonical import random_stream
@@ -24,13 +25,15 @@ from evolog.tasks.graders.maths import final_result
 from evolog.tasks.graders.number import QUANTITY
 from evolog.text import clip
 
-__all__ = ["QUANTITY"]
-
 _LETTER = re.compile(r"\(?([A-Za-z])[).]?")
-_LATEX = re.compile(r"\\(?:boxed|[dt]?frac|sqrt|pi|circ|infty|left|text(?=\{))(?![A-Za-z])")
+_MATHEMATICS = re.compile(
+    r"\\(?:boxed|[dt]?frac|sqrt|pi|circ|infty|left|text(?=\{))(?![A-Za-z])|[\w)](?:\^|\*\*)[\d({]"
+)
 _WORD_OUTSIDE_LATEX = re.compile(r"(?<![\\{A-Za-z])[A-Za-z]{4}")
 # In a script without spaces, a word is about three characters.
 _WORD = re.compile(rf"[{UNSPACED}]{{1,3}}|(?<!\w)[^\W\d_][^\s,;]*")
+_TOKEN = re.compile(f"[{UNSPACED}]|[^ {UNSPACED}]+")
+_ALTERNATIVES = re.compile(r"\w\|\w")
 _INTEGER = re.compile(r"-?\d{1,9}")
 _OPPOSITES = {"<": ">", ">": "<", "+": "-", "-": "+", "*": "/", "=": "!="}
 _FORMS = ("{}", "Answer: {}", "Let me think.\n\n**Answer:** {}")
@@ -42,17 +45,21 @@ _LONGEST_LABEL_WORDS = 8
 _LONGEST_EXACT_WORDS = 3
 
 
-def names_an_option(answer: str, prompt: str) -> bool:
+def _names_an_option(task: Task) -> bool:
     """A letter is an option only if the prompt offers it; otherwise it may be a grade."""
-    letter = _LETTER.fullmatch(answer)
-    return bool(letter and re.search(rf"(?<!\w){letter[1]}[).:]", prompt, re.IGNORECASE))
+    letter = _LETTER.fullmatch(task.answer)
+    return bool(letter and re.search(rf"(?i){letter[1]}(?<!\w\w)[).:]", task.text))
+
+
+def _has_fields(task: Task) -> bool:
+    return task.answer == "[]" or ("{" in task.answer and json_reference(task.answer) is not None)
 
 
 LOOKS: dict[str, Callable[[Task], object]] = {
     "drop": lambda task: task.answer in map(alternatives, task.reference.values()),
     "python": lambda task: task.answer.startswith("assert "),
-    "choice": lambda task: names_an_option(task.answer, task.text),
-    "json": lambda task: json_reference(task.answer) is not None,
+    "choice": _names_an_option,
+    "json": _has_fields,
     "number": lambda task: QUANTITY.fullmatch(task.answer.rpartition("####")[2].strip()),
 }
 """Whether a reference looks like one that each grader takes."""
@@ -61,15 +68,20 @@ LOOKS: dict[str, Callable[[Task], object]] = {
 def suggest_grader(tasks: Sequence[Task], places: Mapping[str, str] | None = None) -> str:
     """The name of the first grader that passes. Raises `Ambiguous` if none does."""
     answered = [task for task in tasks if task.answer]
-    rows = sample(answered)
+    rows = sample([task for task in answered if task.answer != NO_LABEL])
     if not rows:
         return "exact"
     labels = tuple(find_labels(answered))
     faults: dict[str, list[tuple[Task, str]]] = {}
-    for name in _worth_trying(rows, bool(labels)):
-        if name in ("drop", "python"):  # The file's layout states the rule, or tests do.
-            return name
-        usual = [task for task in rows if name not in LOOKS or LOOKS[name](task)]
+    alike = [
+        name
+        for name, looks in LOOKS.items()
+        if are_strays(sum(not looks(task) for task in rows), len(rows))
+    ]
+    if alike[:1] in (["drop"], ["python"]):  # The file's layout states the rule, or its tests do.
+        return alike[0]
+    for name in _worth_trying(rows, alike, bool(labels)):
+        usual = list(filter(LOOKS[name], rows)) if name in alike else rows
         tried = usual[: _ROWS_TRIED_WITH_SYMPY if name == "math" else _ROWS_TRIED]
         grader = builtin_grader(GraderSpec(name=name, labels=labels))
         try:
@@ -126,17 +138,11 @@ def find_labels(tasks: Sequence[Task]) -> Counter[str]:
     return Counter() if are_numbers and not _are_classes(numbers, tasks) else labels
 
 
-def are_labels(answers: Sequence[str]) -> bool:
-    return bool(find_labels([Task(id="", prompt="", answer=answer) for answer in answers]))
-
-
-def are_mathematics(answers: Sequence[str]) -> bool:
-    """Whether they are expressions or worked solutions, a fair share of them in LaTeX."""
-    in_latex = sum(bool(_LATEX.search(answer)) for answer in answers if "\\" in answer)
-    if in_latex <= len(answers) / 20:
-        return False
+def _are_mathematics(answers: Sequence[str]) -> bool:
+    """Whether they are expressions or worked solutions, a fair share of them plainly so."""
+    in_notation = sum(bool(_MATHEMATICS.search(answer)) for answer in answers)
     in_words = sum("\\boxed" not in a and bool(_WORD_OUTSIDE_LATEX.search(a)) for a in answers)
-    return in_words <= len(answers) / 4
+    return in_notation > len(answers) / 20 and in_words <= len(answers) / 4
 
 
 def _are_classes(numbers: Sequence[str], tasks: Sequence[Task]) -> bool:
@@ -146,28 +152,25 @@ def _are_classes(numbers: Sequence[str], tasks: Sequence[Task]) -> bool:
         return False
     if len(keys) <= 3:
         return True
-    operands = [tuple(re.findall(r"\d+", task.prompt)) for task in sample(tasks)]
-    if len(set(operands)) > 1 and are_strays(operands.count(min(operands)), len(operands) * 4):
-        return False  # Nearly every prompt has numbers of its own to work with.
+    in_prompts = [Counter(re.findall(r"\d+", task.prompt)) for task in sample(tasks)]
+    in_all = reduce(and_, in_prompts)
+    if sum((found - in_all).total() > 1 for found in in_prompts) > len(in_prompts) * 3 / 4:
+        return False  # The prompts have numbers of their own to work with.
     values = sorted(map(int, keys))
     are_numbered = values[0] in (0, 1) and values[-1] - values[0] < len(values)
     return len(values) <= 10 or (are_numbered and len(tasks) >= 4 * len(values))
 
 
-def _worth_trying(rows: Sequence[Task], have_labels: bool) -> Iterator[str]:
+def _worth_trying(rows: Sequence[Task], alike: Sequence[str], have_labels: bool) -> Iterator[str]:
     """The graders to try, the most specific first."""
-    alike = [
-        name
-        for name, looks in LOOKS.items()
-        if are_strays(sum(not looks(task) for task in rows), len(rows))
-    ]
     yield from (name for name in alike if name != "number")
-    is_mathematics = are_mathematics([task.answer for task in rows])
+    is_mathematics = _are_mathematics([task.answer for task in rows])
     if have_labels and not is_mathematics:
         yield "labels"
     if "number" in alike:
         yield "number"
-    yield from ("math", "f1") if is_mathematics else ("exact", "f1")
+    yield "math" if is_mathematics else "exact"
+    yield "drop" if any(_ALTERNATIVES.search(task.answer) for task in rows) else "f1"
 
 
 async def _faults(
@@ -191,6 +194,8 @@ async def _faults(
                 return f"does not give full marks to {clip(form.format(result), 80)!r}"
         if is_prose and name == "exact" and _is_free_text(task):
             return "gives nothing to a right answer in other words"
+        if name == "exact" and _ALTERNATIVES.search(result):
+            return "gives nothing to one of the alternatives that | separates"
         for miss in filter(None, [following.get(_identity(result)), *_near_misses(task, name)]):
             if _identity(miss) != _identity(result) and await score(miss) == 1:
                 return f"gives full marks to the wrong answer {clip(miss, 80)!r}"
@@ -206,16 +211,16 @@ def _near_misses(task: Task, grader: str) -> Iterator[str]:
     yield re.sub(r"\A0(?=\d)", "", result)  # 007 is a code, not a quantity.
     yield re.sub(r"[<>*=]|(?<![^\W\d_])[-+]", lambda sign: _OPPOSITES[sign[0]], result, count=1)
     yield re.sub(r"([(\[])([^,()\[\]]+), ?([^,()\[\]]+)", r"\1\3, \2", result, count=1)
-    if grader == "math":  # The terms of a sum may come in any order.
+    if grader in ("math", "json"):  # Terms and fields may come in any order.
         return
-    items = split_labels(result)
-    if len(items) == 1:
-        words = result.split(" ")
-        yield " ".join(reversed(words))
-        if len(result) > 1 and grader != "number" and not _WORD.search(result):
-            yield result if result.lstrip("-").isdigit() else f"{result} {words[-1]}"
-    elif _is_rearrangement(task):
-        yield "; ".join(reversed(items))
+    if len(items := split_labels(result)) > 1:
+        if grader != "labels" or _is_rearrangement(task):
+            yield "; ".join(reversed(items))
+        return
+    words = _TOKEN.findall(result)
+    yield " ".join(reversed(words))
+    if len(result) > 1 and not (_WORD.search(result) or QUANTITY.fullmatch(result)):
+        yield f"{result} {words[-1]}"
 
 
 def _result(answer: str) -> str:
