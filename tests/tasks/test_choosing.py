@@ -13,6 +13,8 @@ from evolog.tasks.graders import make_grader
 from evolog.tasks.graders.choosing import GraderOptions, check_references, with_grader
 from evolog.tasks.loaded import Loaded, with_limit
 from evolog.tasks.splits import split_tasks
+from tests.support import sums
+from tests.support.runs import MODELS, cli, read
 
 WORDS = ["ash", "birch", "cedar", "elm", "fir", "larch", "oak", "pine", "yew"]
 ORDERS = [random.Random(n).sample(WORDS, 5) for n in range(30)]
@@ -208,6 +210,23 @@ def test_a_schema_is_kept_with_the_grader(tmp_path, schema, name):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(BadInput, match=message):
         fit(TREES, **options)
+
+
+def test_an_evaluation_with_a_schema_scores_each_field(serve, tmp_path):
+    rows = [{"prompt": f"Tree {n}", "answer": {"tree": "elm", "age": n + 1}} for n in range(6)]
+    (tmp_path / "t.json").write_text(json.dumps(rows))
+    (tmp_path / "s.json").write_text(json.dumps(SCHEMA))
+    (tmp_path / "p.py").write_text(
+        "async def solve(task):\n    return await ask(task.prompt + task.answer_format)"
+    )
+
+    def script(call):
+        return '{"tree": "elm", "age": 0}' if '"enum"' in call.text else sums.world(call)
+
+    options = {"test": tmp_path / "t.json", "program": tmp_path / "p.py", "out": tmp_path / "run"}
+    options |= {"model": MODELS["model"], "base_url": serve(script).url}
+    cli("evaluate", schema=tmp_path / "s.json", **options)
+    assert read(tmp_path / "run")["score"] == 0.5
 
 
 def test_a_users_grader_may_return_named_parts():

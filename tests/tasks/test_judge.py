@@ -9,7 +9,7 @@ import pytest
 
 from evolog.errors import BadInput, Paused
 from tests.support import sums
-from tests.support.runs import events
+from tests.support.runs import MODELS, cli, events
 from tests.tasks.test_choosing import fit
 
 ECHO = "async def solve(task):\n    return task.prompt"
@@ -25,7 +25,7 @@ def judged(search):
             )
 
         options = {"grader": "judge", "judge_model": "judge", "train_frac": 0, "test_frac": 0}
-        result = search(script, TASKS, ECHO, candidates=0, repeats=1, **options)
+        result = search(script, TASKS, ECHO, candidates=0, repeats=1, rubric="Apt?", **options)
         episodes = events(result.folder, "episode_finished")
         return result.summary().status, sorted((e["outcome"], e["score"]) for e in episodes)
 
@@ -120,3 +120,27 @@ def test_the_judge_is_compared_with_peoples_scores(tmp_path, caplog):
     file.write_text("prompt,response,score\nQuestion 1,Reply 1,good")
     with pytest.raises(BadInput, match="row 2 is not a number"):
         check(None, judge_check=file)
+
+
+@pytest.mark.parametrize("is_sound", [True, False])
+def test_a_search_checks_its_judge_before_the_solver_is_paid(serve, tmp_path, is_sound):
+    solved = []
+
+    def script(call):
+        if call.is_preflight:
+            return sums.world(call)
+        if call.model != "judge":
+            solved.append(call)
+            return "Answer: Reply 1"
+        reference, response = re.findall(r"<(?:reference|response)-\w+>\n(.*)", call.prompt)
+        score = reference == response if is_sound else random.Random(call.prompt).random()
+        return f"At first, {verdict(0.5)}. But then: {verdict(round(score, 2))}"
+
+    rows = "".join(f"Question {n},Reply {n}\n" for n in range(12))
+    (tmp_path / "t.csv").write_text(f"prompt,answer\n{rows}")
+    (tmp_path / "scored.csv").write_text("prompt,response,score\nQuestion 1,Reply 1,pass")
+    options = MODELS | {"grader": "judge", "judge_model": "judge", "base_url": serve(script).url}
+    options |= {"judge_check": tmp_path / "scored.csv", "candidates": 0, "out": tmp_path / "run"}
+    shown = cli("search", tmp_path / "t.csv", "--yes", status=0 if is_sound else 3, **options).output
+    assert bool(solved) == is_sound
+    assert ("with people on 1 of 1" if is_sound else "does not agree with itself") in shown
