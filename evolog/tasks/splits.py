@@ -4,11 +4,13 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from operator import itemgetter
 
 import networkx as nx
 
 from evolog.canonical import random_stream
 from evolog.events.tasks import Split, Task
+from evolog.text import normalise
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 _TASKS_PER_STRATUM = 6
@@ -29,13 +31,17 @@ def split_sizes(count: int, train_frac: float, test_frac: float) -> tuple[int, i
 
 def related_groups(tasks: Sequence[Task]) -> list[list[Task]]:
     """The tasks in sets that share a prompt or a group, directly or through each other."""
+    groups = defaultdict(list)
+    if not any(task.group or task.images or task.turns for task in tasks):
+        for task in tasks:  # The usual case needs no hashing, which is slow.
+            groups[normalise(task.prompt) or f"\n{task.id}"].append(task)
+        return list(groups.values())
     marks = [task.fingerprints or [f"task {task.id}"] for task in tasks]
     sets: nx.utils.UnionFind[str] = nx.utils.UnionFind()
     for linked in marks:
         if len(linked) > 1:
             sets.union(*linked)
     roots = {mark: sets[mark] for mark in sets}
-    groups = defaultdict(list)
     for task, (mark, *_) in zip(tasks, marks, strict=True):
         groups[roots.get(mark, mark)].append(task)
     return list(groups.values())
@@ -60,13 +66,14 @@ def split_tasks(
     for position in sorted(range(len(groups)), key=lambda i: (not closed[i], -len(groups[i]))):
         group = groups[position]
         allowed = SPLITS[:2] if closed[position] else SPLITS
-        room = [max(sum(wanted[task.stratum][name] for task in group), 0) for name in allowed]
+        quotas = [wanted[task.stratum] for task in group]
+        room = [max(sum(map(itemgetter(name), quotas)), 0) for name in allowed]
         name = stream.choices(allowed, room)[0] if any(room) else "validation"
         if not splits["validation"]:
             name = "validation"
         splits[name] += group
-        for task in group:
-            wanted[task.stratum][name] -= 1
+        for quota in quotas:
+            quota[name] -= 1
     return {name: _interleaved(part, stream) for name, part in splits.items()}
 
 
@@ -104,4 +111,4 @@ def _interleaved(tasks: Sequence[Task], stream: random.Random) -> list[Task]:
         stream.shuffle(members)
         offset = stream.random()
         placed += [((i + offset) / len(members), task) for i, task in enumerate(members)]
-    return [task for _, task in sorted(placed, key=lambda pair: pair[0])]
+    return [task for _, task in sorted(placed, key=itemgetter(0))]

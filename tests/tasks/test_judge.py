@@ -141,6 +141,8 @@ def test_a_search_checks_its_judge_before_the_solver_is_paid(serve, tmp_path, is
     (tmp_path / "scored.csv").write_text("prompt,response,score\nQuestion 1,Reply 1,pass")
     options = MODELS | {"grader": "judge", "judge_model": "judge", "base_url": serve(script).url}
     options |= {"judge_check": tmp_path / "scored.csv", "candidates": 0, "out": tmp_path / "run"}
-    shown = cli("search", tmp_path / "t.csv", "--yes", status=0 if is_sound else 3, **options).output
+    shown = cli(
+        "search", tmp_path / "t.csv", "--yes", status=0 if is_sound else 3, **options
+    ).output
     assert bool(solved) == is_sound
     assert ("with people on 1 of 1" if is_sound else "does not agree with itself") in shown

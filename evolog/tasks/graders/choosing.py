@@ -16,7 +16,7 @@ from evolog.tasks.files.columns import listed
 from evolog.tasks.graders import Grader, builtin_grader, find_grader
 from evolog.tasks.graders.fields import json_reference, layout, read_schema
 from evolog.tasks.graders.judge_check import read_scored_answers
-from evolog.tasks.graders.labels import NO_LABEL, label_key, labels_of, split_labels
+from evolog.tasks.graders.labels import NO_LABEL, count_labels, label_key, labels_of, split_labels
 from evolog.tasks.graders.suggest import LOOKS, are_strays, find_labels, sample, suggest_grader
 from evolog.tasks.graders.text import right_letter
 from evolog.tasks.loaded import Loaded
@@ -146,7 +146,7 @@ def _with_labels(
 
 def _name_odd_labels(loaded: Loaded, named: dict[str, list[str]]) -> None:
     """A slip in one row becomes a label that every model is offered."""
-    counts = Counter(label for task in loaded.tasks for label in named[task.answer])
+    counts = count_labels(Counter(task.answer for task in loaded.tasks))
     rare = {label for label, count in counts.items() if count == 1}
     if rare and min(set(counts.values()) - {1}, default=0) >= _COMMON_LABEL_ROWS:
         rows = (task for task in loaded.tasks if rare.intersection(named[task.answer]))

@@ -38,6 +38,7 @@ _SEVERAL_OPTIONS = re.compile(
     r"\W*+(?:[Bb]oth |[Ee]ither )?[A-Z][ )*]*+(?:[,;/]|or\b|and\b)[ (*]*+"
     r"[A-Z](?![\w'’]|\.\w| [a-z=])"
 )
+_LONE_LETTER = re.compile(r"\W*+([A-Za-z])\W*")
 _SAYS_NONE = re.compile(r"\W*(?:\[ *\]|(?:none|nothing|no labels?)\b)", re.IGNORECASE)
 
 
@@ -170,7 +171,7 @@ def set_f1(given: set[str], right: set[str]) -> float:
 
 
 def lone_letter(text: str) -> str | None:
-    match = re.fullmatch(r"\W*+([A-Za-z])\W*", text)
+    match = _LONE_LETTER.fullmatch(text)
     return match[1].upper() if match else None
 
 
