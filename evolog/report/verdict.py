@@ -6,6 +6,7 @@ from evolog.queries.status import Status
 from evolog.queries.summary import Scores, Summary
 from evolog.text import clip, counted, interval, score
 
+_FEW_CALLS = 0.25
 _VERDICTS = {
     "gain": "The gain on held-out tasks is larger than noise.",
     "within_noise": "The difference on held-out tasks is within noise: it shows no gain.",
@@ -59,9 +60,10 @@ def running_costs(status: Status) -> str | None:
     best, before = status.best, status.cost.strongest if status.cost else status.baseline
     if not (best and before and status.baseline) or best.calls_per_task is None:
         return None
-    shown = {"the baseline": status.baseline, "the strongest": before, "the winner": best}
-    unique = {scores.id: f"{name} {_per_task(scores)}" for name, scores in shown.items()}
-    line = f"A task takes {'; '.join(unique.values())}."
+    leader = "winner" if status.status == "done" else "leader"
+    shown = {"strongest": before, "baseline": status.baseline, leader: best}
+    unique = {scores.id: f"the {name} takes {_per_task(scores)}" for name, scores in shown.items()}
+    line = f"For a task, {'; '.join(unique.values())}."
     saving = (before.cost_per_task_usd or 0) - (best.cost_per_task_usd or 0)
     if saving > 0 and best.cost_per_task_usd is not None and status.spend.cost_usd:
         uses = counted(math.ceil(status.spend.cost_usd / saving), "task")
@@ -104,17 +106,12 @@ def caveats(summary: Summary) -> list[str]:
     lines = []
     if summary.baseline and summary.baseline.only_crashed:
         lines.append("The baseline crashed on every task, so a lift over it means little.")
-    if (
-        summary.best
-        and summary.best.calls_per_task is not None
-        and summary.best.calls_per_task < 0.5
-    ):
-        share = (
-            f"makes {summary.best.calls_per_task:.2f} model calls a task"
-            if summary.best.calls_per_task
-            else "never calls the model"
+    calls = summary.best.calls_per_task if summary.best and summary.status == "done" else None
+    if calls is not None and calls < _FEW_CALLS:
+        how = "hardly" if calls else "never"
+        lines.append(
+            f"The winner {how} calls the model, so it suits only tasks like those it was given."
         )
-        lines.append(f"The winner {share}, so it can answer only tasks like those it was given.")
     if summary.lift.exploratory:
         lines.append(
             f"The test has been opened {summary.test_openings} times, so this is exploratory."
