@@ -76,6 +76,8 @@ class Method(ABC):
     reads_train_only: ClassVar[bool] = False
     """Its proposer never reads a validation task, so the run needs a train split."""
     can_search_a_prompt: ClassVar[bool] = False
+    weighs_costs: ClassVar[bool] = False
+    """Its candidates differ much in cost, so the race prices their episodes apart."""
     steps_before_proposing: ClassVar[int] = 2
     """How many steps of the race it waits for, to know which start to build on."""
 

@@ -9,7 +9,7 @@ so a dropped candidate returns if the favourite turns out to have been lucky.
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 
 from evolog.engine.fit import AdditiveFit, TreePosterior
 from evolog.events.decisions import RaceState, Verdict
@@ -24,6 +24,8 @@ _RARE_LABEL_NOISE = 0.1
 """The few episodes of a rare label may all agree by luck, so some variance is assumed."""
 _DOUBT = 1.5
 """How many standard errors a cheap candidate is given the benefit of."""
+_DEAREST = 3
+"""However dear a candidate is, it gets the episodes that three times the usual cost would."""
 _NORMAL = NormalDist()
 
 
@@ -82,11 +84,13 @@ class Race:
         closing: bool,
         broken: Collection[str] = (),
         span: float | None = None,
+        costs: Mapping[str, float] | None = None,
     ) -> Ranking:
         """When `closing`, relatives count for nothing, and the last leader must meet every task.
 
         The `broken` have done nothing but crash, and are out unless all are. `span` is the width
-        of the scale, where the scores do not show it.
+        of the scale, where the scores do not show it. With `costs`, a dear episode must bring more
+        than a cheap one, and a candidate that calls no model meets every task at once.
         """
         fit = AdditiveFit(scores, self.tasks, span, _RARE_LABEL_NOISE * (self.design_effect - 1))
         sizes = {name: len(column) for name, column in scores.items()}
@@ -109,17 +113,19 @@ class Race:
         links = {c: p for c, p in parents.items() if not (closing or c in broken or p in broken)}
         posterior = TreePosterior(fit.beliefs, links)
         favourite = _best({name: posterior.means[name] for name in field})
-        worth = self.episode_worth(closing=closing)
+        worth, prices = self.episode_worth(closing=closing), _relative(costs or {})
         allotted = {
             name: self.next_size(sizes[name])
             for name, contest in _contests(posterior, favourite, field).items()
             if (more := min(sizes[name], self.full - sizes[name]))
-            and round(contest.expected_gain(fit.noise / more), 9) > more * worth
+            and round(contest.expected_gain(fit.noise / more), 9)
+            > more * worth * prices.get(name, 1)
         }
         if closing:
             allotted |= self._finals(sizes, favourite, leader, is_contested=bool(allotted))
         elif sizes[leader] < min(_TRUSTED_LEAD, self.tasks):
             allotted[leader] = self.next_size(sizes[leader])
+        allotted |= {n: self.tasks for n in field if prices.get(n) == 0 and sizes[n] < self.tasks}
         return Ranking(leader, favourite, estimates, fit.as_scores(posterior.means), gaps, allotted)
 
     def _finals(
@@ -214,6 +220,12 @@ def _contests(posterior: TreePosterior, favourite: str, field: list[str]) -> dic
     if not others:
         return {}
     return {name: contest(name, _best(others) if name == favourite else name) for name in field}
+
+
+def _relative(costs: Mapping[str, float]) -> dict[str, float]:
+    """Against the mean of those that cost anything."""
+    usual = fmean([cost for cost in costs.values() if cost] or [1])
+    return {name: min(cost / usual, _DEAREST) for name, cost in costs.items()}
 
 
 def _best(scores: Mapping[str, float]) -> str:

@@ -1,6 +1,7 @@
 """The validation scores of the race, and the standings that follow from them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from evolog.events.decisions import Standing, StepRaced
 from evolog.events.tasks import Task
 from evolog.intervals import Floats, Ints, bootstrap, span_of, tidy
 from evolog.options import Metric, Settings
-from evolog.projections.archive import Archive, Entry, comparable_costs
+from evolog.projections.archive import Archive, Costs, Entry, comparable_costs
 from evolog.projections.episodes import Raced, TaskBest, crash_floor, race_order, task_bests
 from evolog.projections.spend import total
 from evolog.tasks.metrics import design_effect, episode_values
@@ -49,6 +50,19 @@ class Column:
         labels = [task.stratum for task, _ in race_order(self._tasks, len(values))]
         return episode_values(metric, labels, [score.label for score in self.scores], values)
 
+    @cached_property
+    def costs(self) -> Costs:
+        """Of one episode, on average."""
+
+        def mean(amounts: Iterable[float | None]) -> float | None:
+            amount = total(amounts)
+            return None if amount is None else round(amount / len(self.scores), 9)
+
+        calls = tidy(sum(score.calls for score in self.scores) / len(self.scores))
+        return Costs(
+            mean(s.cost_usd for s in self.scores), mean(s.tokens for s in self.scores), calls
+        )
+
     @property
     def unmeasured(self) -> list[str]:
         draws = zip(race_order(self._tasks, len(self.scores)), self.scores, strict=True)
@@ -79,6 +93,7 @@ class Scoreboard:
         self.tasks = tasks
         effect = design_effect(settings.metric, tasks)
         self.race = Race(len(tasks), settings.repeats, settings.exhaustive, effect)
+        self.weighs_costs = False
         self._settings = settings
         self.columns: dict[str, Column] = {}
         self._archive = archive
@@ -139,7 +154,12 @@ class Scoreboard:
             broken = {name for name, column in columns.items() if column.broken}
             span = None if metric == "mean" else self.span()
             ranking = self.race.judge(
-                scores, self._parents(columns), closing=closing, broken=broken, span=span
+                scores,
+                self._parents(columns),
+                closing=closing,
+                broken=broken,
+                span=span,
+                costs=self._costs(columns) if self.weighs_costs else None,
             )
             if closing and not (starts_only or ranking.allotted or ranking.leader_id in broken):
                 sound = (
@@ -147,9 +167,8 @@ class Scoreboard:
                     for name, column in columns.items()
                     if column.scored.any() or name == ranking.leader_id
                 )
-                costs = comparable_costs(self._standing(name, 0) for name in sound)
                 within = self._settings.within if self._settings.objective == "cost" else 0
-                ranking = self.race.prefer_cheaper(ranking, scores, costs, within)
+                ranking = self.race.prefer_cheaper(ranking, scores, self._costs(sound), within)
             self._rankings[closing, starts_only] = ranking
         return self._rankings[closing, starts_only]
 
@@ -191,6 +210,9 @@ class Scoreboard:
         if self._bests is None:
             self._bests = task_bests(self._archive, grades)
         return self._bests
+
+    def _costs(self, names: Iterable[str]) -> dict[str, float]:
+        return comparable_costs({name: self.columns[name].costs for name in names})
 
     def _parents(self, raced: Collection[str]) -> dict[str, str]:
         """Of each raced candidate, the nearest ancestor that is raced too."""
@@ -237,15 +259,7 @@ class Scoreboard:
         mean, low, high = interval(means, raw, self._groups[: len(means)], self._settings.seed)
         if metric != "mean":
             estimate = min(max(estimate, column.lowest), max(1, float(raw.max())))
-        calls, serial = (
-            tidy(sum(amounts) / len(scores))
-            for amounts in zip(*((s.calls, s.serial_calls) for s in scores), strict=True)
-        )
-
-        def per_task(amounts: Iterable[float | None]) -> float | None:
-            amount = total(amounts)
-            return None if amount is None else round(amount / len(scores), 9)
-
+        costs, serial = column.costs, tidy(sum(s.serial_calls for s in scores) / len(scores))
         return Standing(
             candidate_id=candidate_id,
             episodes=len(scores),
@@ -256,8 +270,8 @@ class Scoreboard:
             estimate=tidy(mean if len(means) == len(self.tasks) else estimate),
             failed=sum(score.outcome == "failed" for score in scores),
             unusable=sum(score.outcome == "unusable" for score in scores),
-            calls_per_task=calls,
-            serial_calls_per_task=serial if serial < calls else None,
-            tokens_per_task=per_task(score.tokens for score in scores),
-            cost_per_task_usd=per_task(score.cost_usd for score in scores),
+            calls_per_task=costs.calls,
+            serial_calls_per_task=serial if serial < costs.calls else None,
+            tokens_per_task=costs.tokens,
+            cost_per_task_usd=costs.usd,
         )

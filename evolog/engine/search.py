@@ -52,6 +52,7 @@ class Search:
         if archive.split is None:
             return await self._split()
         self._board = await self._run.scoreboard()
+        self._board.weighs_costs = self._method.weighs_costs
         if not archive.entries:
             return self._admit_starts()
         if archive.winner_id is None:

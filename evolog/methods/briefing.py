@@ -94,8 +94,10 @@ def describe_breakdown(desk: Desk, entry: Entry) -> str:
     if (found := desk.breakdown(entry)) is None:
         return ""
     rows = {
-        "By label, the worst first": [
-            f"{row.label} {row.recall * row.episodes:g} of {row.episodes}" for row in found.labels
+        "Labels that it misses, the worst first": [
+            f"{row.label} {row.recall * row.episodes:g} of {row.episodes}"
+            for row in found.labels
+            if row.recall < 1
         ],
         "Commonest confusions": [
             f"{c.label} taken for {c.given or 'no label'} ({c.count})" for c in found.confusions

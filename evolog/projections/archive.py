@@ -5,9 +5,9 @@ why a fork can go on from any event.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from evolog.errors import BadInput
 from evolog.events import Event
@@ -20,6 +20,14 @@ from evolog.options import Settings
 ARCHIVE_EVENTS = (d.Decision, d.Command, RunForked)
 CLEARLY_CHEAPER = 0.9
 """A candidate counts as cheaper than another if it costs at most this share of it."""
+
+
+class Costs(NamedTuple):
+    """Of one task, in each unit that is known."""
+
+    usd: float | None
+    tokens: float | None
+    calls: float
 
 
 @dataclass
@@ -304,12 +312,22 @@ def _strongest(entries: list[Entry]) -> Entry | None:
     )
 
 
-def comparable_costs(standings: Iterable[d.Standing]) -> dict[str, float]:
-    """The costs of a task, in the best unit that is known for all: dollars, tokens or calls."""
-    standings = list(standings)
-    for unit in ("cost_per_task_usd", "tokens_per_task", "calls_per_task"):
-        costs = {standing.candidate_id: getattr(standing, unit) for standing in standings}
+def comparable_costs(costs: Mapping[str, Costs]) -> dict[str, float]:
+    """In the best unit that is known for all: dollars, tokens or calls."""
+    for unit in Costs._fields:
+        amounts = {name: getattr(own, unit) for name, own in costs.items()}
         # A free model costs the same whatever it is asked, so its tokens say more.
-        if None not in costs.values() and any(costs.values()):
+        if None not in amounts.values() and any(amounts.values()):
             break
-    return costs
+    return amounts
+
+
+def costs_of(entries: Iterable[Entry]) -> dict[str, float]:
+    """Those of the entries that have a standing."""
+    standings = filter(None, (entry.standing for entry in entries))
+    return comparable_costs(
+        {
+            s.candidate_id: Costs(s.cost_per_task_usd, s.tokens_per_task, s.calls_per_task)
+            for s in standings
+        }
+    )

@@ -6,7 +6,7 @@ a person is shown, and also tells a tie, a crash and a race that was ended early
 
 from typing import Literal, cast
 
-from evolog.projections.archive import CLEARLY_CHEAPER, Archive, Entry, comparable_costs
+from evolog.projections.archive import CLEARLY_CHEAPER, Archive, Entry, costs_of
 from evolog.projections.setup import Setup
 
 Fate = Literal[
@@ -118,7 +118,7 @@ def _costs_more(archive: Archive, entry: Entry) -> bool:
     """Whether the best candidate is clearly the cheaper of the two."""
     best = archive.best
     assert best and best.standing and entry.standing
-    costs = comparable_costs([best.standing, entry.standing])
+    costs = costs_of([best, entry])
     return costs[best.id] < costs[entry.id] and costs[best.id] <= CLEARLY_CHEAPER * costs[entry.id]
 
 

@@ -13,7 +13,7 @@ from evolog.events.candidates import Candidate
 from evolog.events.decisions import CandidateWithdrawn, Verdict
 from evolog.events.effects import EpisodeFinished
 from evolog.log.reader import Log
-from evolog.projections.archive import Archive, Entry, comparable_costs
+from evolog.projections.archive import Archive, Entry, costs_of
 from evolog.projections.episodes import Episodes, abilities_used, inherited_episodes
 from evolog.projections.fate import Fate, fate
 from evolog.projections.index import CandidateRow
@@ -72,7 +72,7 @@ def list_archive(
 ) -> list[ArchiveRow]:
     """One of `states` may be a candidate's state or its fate."""
     entries = list(archive.entries.values())
-    costs = comparable_costs(entry.standing for entry in entries if entry.standing)
+    costs = costs_of(entries)
 
     def cost(entry: Entry) -> float:
         return costs.get(entry.id, math.inf)

@@ -7,7 +7,7 @@ from evolog.events.base import Frozen, added
 from evolog.events.decisions import ControlMeasured, HardFilter, Lift, ProposalRejected
 from evolog.events.effects import EpisodeFinished, episode_key
 from evolog.options import Metric
-from evolog.projections.archive import Archive, Entry, comparable_costs
+from evolog.projections.archive import Archive, Entry, costs_of
 from evolog.projections.breakdown import Breakdown
 from evolog.projections.episodes import Episodes
 from evolog.projections.index import gain, less
@@ -212,7 +212,7 @@ def _cost(setup: Setup, archive: Archive) -> CostSummary | None:
     winner, tested, within = archive.best, archive.tested, setup.settings.within
     if not (strongest and strongest.reportable and winner and winner.reportable):
         return None
-    costs = comparable_costs([winner.reportable, strongest.reportable])
+    costs = costs_of([winner, strongest])
     gap = tested and (tested.differences or {}).get(strongest.id, tested.lift)
     fields: dict[str, Any] = {"verdict": "untested", "difference": gap}
     if winner is strongest:

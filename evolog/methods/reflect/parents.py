@@ -2,7 +2,7 @@
 
 from evolog.engine.desk import Desk
 from evolog.engine.method import RunInfo
-from evolog.projections.archive import Entry, comparable_costs
+from evolog.projections.archive import Entry, costs_of
 
 _IN_REACH = 0.15
 """How far below the favourite a parent may be, as a share of the scale."""
@@ -16,7 +16,7 @@ def choose_parent(desk: Desk, info: RunInfo) -> Entry:
     if desk.number % 2:
         return favourite
     if info.settings.objective == "cost":
-        costs = comparable_costs(entry.standing for entry in pool if entry.standing)
+        costs = costs_of(pool)
         return min(pool, key=lambda entry: costs[entry.id])
     wins = [_wins(desk, entry, favourite) for entry in pool]
     return desk.random("parent").choices(pool, wins)[0] if any(wins) else favourite

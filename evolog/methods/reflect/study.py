@@ -24,7 +24,7 @@ _BATCH = 12
 _MOST_TASKS_SEARCHED = 96
 _MOST_TASKS_IN_A_TRIAL = 16
 _MOST_LOOKS = 8
-_HIDDEN = "[a solved task that you may not read]"
+_HIDDEN = "[hidden]"
 _SHORTEST_HIDDEN = 8
 _REPEATED = 120
 """A text of this length is given once, and referred to after that."""
@@ -93,7 +93,10 @@ class Study:
             for message in call.messages:
                 content = "[with an image]" if message.role == "json" else message.content
                 said = self._once(self.readable(content.replace(task.prompt or "\0", "[the task]")))
-                lines.append(f"  {message.role}: {clip(said, share)}")
+                if message.role == "assistant":  # An earlier turn shares the line of its question.
+                    lines[-1] += f" => {clip(said, share // 4)}"
+                else:
+                    lines.append(f"  {message.role}: {clip(said, share)}")
             problem = f" ({call.problem.replace('_', ' ')})" if call.problem else ""
             lines.append(
                 f"  reply{problem}: {clip(self.readable(call.reply or call.tool_calls), share)}"
