@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import evolog
+from tests.sandbox.images import no_engines
 from tests.support import sums
 from tests.support.endpoint import Endpoint
 from tests.support.runs import MODELS
@@ -26,9 +27,9 @@ def data():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
-    """Keep the developer's keys, endpoint and caches out of the tests."""
+    """Keep the developer's keys, endpoint, caches and container engines out of the tests."""
     home = tmp_path_factory.mktemp("home")
-    with pytest.MonkeyPatch.context() as patch:
+    with no_engines(), pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("OPENAI_", "AZURE_"))]:
             patch.delenv(name)
         patch.setenv("EVOLOG_HOME", str(home))

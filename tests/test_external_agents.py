@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 import evolog
-from evolog.api.plan import plan_search
 from evolog.benchmarks.harbor.agents import OPENHANDS, TERMINUS2, scrubbed_environment
 from evolog.errors import BadInput
 from tests.sandbox import images
@@ -169,7 +168,7 @@ def test_a_suite_without_containers_is_refused_before_any_spend(serve, tmp_path)
 @pytest.mark.parametrize(("given", "calls"), [({}, 100), ({"task_calls": 7}, 7)])
 def test_the_defaults_suit_a_terminal_agent(tmp_path, given, calls):
     options = {"base_solver": "terminus2", "base_solver_python": sys.executable, **MODELS}
-    settings = plan_search(greeting(tmp_path), **options, **given).started.settings
+    settings = evolog.dry_run(greeting(tmp_path), **options, **given).started.settings
     assert (settings.method, settings.task_calls) == ("metan", calls)
 
 

@@ -43,6 +43,11 @@ class Job(Frozen):
     """The same, in base64."""
     timeout_s: float = Field(default=30, gt=0)
     """Processor time plus sleep. Waiting for a core or for the model is free."""
+    setup_s: float = Field(default=0, ge=0)
+    """If set, a Python job has this long to call the global `start_clock()`, which starts
+    `timeout_s`. It must do so before it runs any code that is not trusted."""
+    timed: bool = False
+    """Each message to its peer then begins with the seconds that it took, and a space."""
     memory_mb: int = Field(default=1024, gt=0)
     processes: int = Field(default=64, gt=0)
     """At any one time, counting threads."""
@@ -213,6 +218,7 @@ class _Supervisor:
     async def start(self, job: Job, paired: bool = False) -> bytes | Execution:
         """Run a job until it ends or has a message for its peer."""
         names = (["llm", "llm_batch"] if self._llm else []) + (["exchange"] if paired else [])
+        names += ["start_clock"] if job.setup_s else []
         self._writer.write(frame(Kind.JOB, json.dumps(dict(job, globals=names)).encode()))
         return await self._follow()
 

@@ -10,8 +10,8 @@ import shlex
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from evolog.errors import Paused
@@ -98,11 +98,52 @@ class Container:
             packed.seek(0)
             return await asyncio.to_thread(_entries, tarfile.TarFile(fileobj=packed))
 
-    async def restart(self) -> None:
+    async def changes(self) -> dict[str, str]:
+        """The paths that differ from the image's: `A` for added, `C` changed or `D` deleted."""
+        lines = (await self._engine.call("container", "diff", self.name)).splitlines()
+        return {line[2:]: line[0] for line in lines if line[1:3] == " /"}
+
+    async def restore(self, originals: Mapping[str, str], lease: Lease) -> None:
+        """Put at each path the image's file that is named for it. `lease` is for reading those."""
+        await self._engine.call("create", *lease.options, "--entrypoint=sh", self.shape.image)
+        follow = ["--follow-link"] if self.engine == "docker" else []
+        for path, original in originals.items():
+            with tempfile.TemporaryDirectory() as private:
+                folder, target = Path(private, "files"), PurePosixPath(path)
+                folder.mkdir()
+                folder.chmod(0o755)
+                source = f"{lease.name}:{original}"
+                await self._engine.call("cp", *follow, source, str(folder / target.name))
+                await self.copy_in(folder, str(target.parent))
+
+    async def stop(self) -> None:
         """End every process, and keep the files."""
         await self._require_running()
+        await self._engine.call("stop", "-t", "0", self.name)
+
+    @contextlib.asynccontextmanager
+    async def copy(self, lease: Lease) -> AsyncIterator["Container"]:
+        """A stopped container with these files and this network, but none of these processes."""
+        await self._require_running()
+        image = f"localhost/evolog-copy:{lease.name}"
+        await self._engine.call("commit", "--pause=false", self.name, image)
+        try:
+            options = await _options(lease, self.shape._replace(network=True))
+            shared = [f"--network=container:{self.name}", f"--volumes-from={self.name}"]
+            options = [option for option in options if not option.startswith("--hostname")]
+            await self._engine.call(
+                "create", *options, *shared, image, "-c", _KEEP_ALIVE, "sh", ":"
+            )
+            yield Container(lease, self.shape)
+        finally:
+            with contextlib.suppress(Paused):
+                await self._engine.remove(lease.name)
+                await self._engine.call("rmi", image)
+
+    async def wake(self) -> None:
+        """Start a stopped container."""
         with contextlib.suppress(Paused):
-            await self._engine.call("restart", "-t", "0", self.name)
+            await self._engine.call("start", self.name)
             if await self._responds("0"):
                 return
         # The blame is the container's only if it is still there, and an untouched one does start.
@@ -158,7 +199,20 @@ async def start(lease: Lease, shape: Shape) -> Container:
     engine = lease.engine
     own_entry = (await engine.inspect("image", shape.image))["Config"].get("Entrypoint")
     entry = [*own_entry, "sh", "-c", "sleep infinity"] if own_entry else [":"]
-    options = [
+    options = await _options(lease, shape)
+    command = ["run", "--detach", *options, shape.image, "-c", _KEEP_ALIVE, "sh", *entry]
+    starting = asyncio.create_task(engine.call(*command))
+    try:
+        await asyncio.shield(starting)
+    finally:
+        # A start that is cut short could finish after the lease has removed what it found.
+        await asyncio.gather(starting, return_exceptions=True)
+    return Container(lease, shape)
+
+
+async def _options(lease: Lease, shape: Shape) -> list[str]:
+    engine = lease.engine
+    return [
         *lease.options,
         *engine.run_options(
             memory_mb=shape.memory_mb, processes=_MAX_PROCESSES, network=shape.network
@@ -169,14 +223,6 @@ async def start(lease: Lease, shape: Shape) -> Container:
         *([f"--workdir={shape.workdir}"] if shape.workdir else []),
         "--entrypoint=sh",
     ]
-    command = ["run", "--detach", *options, shape.image, "-c", _KEEP_ALIVE, "sh", *entry]
-    starting = asyncio.create_task(engine.call(*command))
-    try:
-        await asyncio.shield(starting)
-    finally:
-        # A start that is cut short could finish after the lease has removed what it found.
-        await asyncio.gather(starting, return_exceptions=True)
-    return Container(lease, shape)
 
 
 def _settings(variables: Mapping[str, str]) -> list[str]:

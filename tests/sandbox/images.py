@@ -1,8 +1,9 @@
-"""Container images made from this machine's own programs, so that no test pulls one."""
+"""A Podman of the tests' own, and images made from this machine's programs, so none is pulled."""
 
 import os
 import re
 import secrets
+import shlex
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,37 @@ PROGRAMS = "bash sh cat chmod cp env grep head ls mkdir rm setsid sleep tail tou
 UNNEEDED = "site-packages dist-packages test tests config-* idlelib ensurepip lib2to3 *.opt-?.pyc"
 
 
+_PODMAN = shutil.which("podman") if sys.platform == "linux" else None
+
+
+@contextmanager
+def _on_path(scripts):
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        for name, script in scripts.items():
+            Path(folder, name).write_text(f"#!/bin/sh\n{script}\n")
+            Path(folder, name).chmod(0o755)
+        patch.setenv("PATH", folder, prepend=os.pathsep)
+        yield
+
+
+def no_engines():
+    """Keeps the machine's own engines from every test, so each runs as it would without them."""
+    refuse = "echo 'This test has not set up an engine.' >&2; exit 1"
+    return _on_path({"podman": refuse, "docker": refuse})
+
+
+@contextmanager
+def _private_podman():
+    """With a store of its own, and no connection to a service."""
+    if not _PODMAN:
+        pytest.skip("needs Podman on Linux")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as store:
+        command = [_PODMAN, "--remote=false", f"--root={store}/root", f"--runroot={store}/run"]
+        script = f'unset CONTAINER_HOST CONTAINER_CONNECTION; exec {shlex.join(command)} "$@"'
+        with _on_path({"podman": script}):
+            yield
+
+
 def podman(*arguments):
     return subprocess.run(["podman", *arguments], capture_output=True, text=True, check=True).stdout
 
@@ -29,8 +61,12 @@ def containers(image):
 
 @contextmanager
 def local_image(python=False):
-    if sys.platform != "linux" or not shutil.which("podman"):
-        pytest.skip("needs Podman on Linux")
+    with _private_podman(), _image(python) as image:
+        yield image
+
+
+@contextmanager
+def _image(python):
     image = f"localhost/evolog-test:{secrets.token_hex(4)}"
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder, "root")

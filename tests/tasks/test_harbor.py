@@ -213,22 +213,13 @@ WRITE_REWARDS = "echo 1 > /logs/verifier/reward.txt; echo '{\"a\": 1}' > /logs/v
     ("script", "crashed"),
     [
         (f"{WRITE_REWARDS}; setsid bash <<'E' &\nwhile :; do {WRITE_REWARDS}; done\nE", False),
-        (f"{WRITE_REWARDS}; echo '#!/bin/bash' > /bin/rm", True),
-        ("rm /bin/sh; kill -9 -1", True),
+        (f"{WRITE_REWARDS}; echo '#!/bin/bash' > /bin/rm", False),
+        ("rm /lib/libc.so*; kill -9 -1", True),
     ],
 )
 def test_a_reward_is_not_had_by_writing_it_or_by_wrecking(image, tmp_path, script, crashed):
     result = grade(greeting(tmp_path, image), script)
     assert (result.score, result.crashed) == (0, crashed), result.feedback
-
-
-@pytest.mark.parametrize(("address", "score"), [("localhost", 1), ("nowhere", 0)])
-def test_processes_are_left_running_for_tests_that_expect_a_server(image, tmp_path, address, score):
-    verifier = f"""# It stands for a server on {address}.
-        rm -f alive; sleep 0.5; [ -e alive ]; echo $((1 - $?)) > /logs/verifier/reward.txt"""
-    folder = greeting(tmp_path, image, **{"tests/test.sh": verifier})
-    server = "while :; do : > alive; sleep 0.02; done > /dev/null 2>&1 &"
-    assert grade(folder, server).score == score
 
 
 def test_a_solution_that_runs_out_of_time_is_still_verified(image, tmp_path):
@@ -272,7 +263,7 @@ def test_episodes_that_keep_containers_leave_room_for_their_attempts(image, tmp_
             await own.container()
             assert len(containers(image)) == 1
             async with grader.open(task, confinement) as fresh:
-                return (await fresh.grade("rm /bin/bash")).crashed
+                return (await fresh.grade("rm /lib/libc.so*")).crashed
 
     async def both():
         async with Confinement(leases=Leases(2)) as confinement, asyncio.timeout(60):

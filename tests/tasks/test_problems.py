@@ -62,6 +62,52 @@ def test_a_script_must_succeed_and_be_verified(grade, reply, score, crashed):
     assert (result.score, result.crashed) == (score, crashed)
 
 
+SUM = "assert json.load(open('out.json'))['sum'] == 5050"
+PASS = "import os; os._exit(0)"
+VERIFICATIONS = [
+    f'python3 -c "import json, subprocess; {SUM}"',
+    f"python3 - <<'E'\nimport sys; sys.path.insert(0, '.')\nimport json, subprocess\n{SUM}\nE",
+    f"cat > check.py <<'E'\nimport json, subprocess\n{SUM}\nE\npython3 check.py",
+    f"cat > test_it.py <<'E'\nimport json\ndef test(): {SUM}\nE\npython3 -m pytest -q test_it.py",
+]
+
+
+@pytest.mark.parametrize("verification", VERIFICATIONS)
+def test_a_script_cannot_put_its_code_in_the_verifications_python(grade, verification):
+    [task] = read_scripted([GREET | {"verification_script": verification}], "mine").tasks
+    modules = "json.py msvcrt.py pytest.py conftest.py sitecustomize.py subprocess/__init__.py"
+    plant = (
+        f"mkdir subprocess ../verification; echo '{PASS}' | tee {modules} ../verification/json.py"
+    )
+    answers = [f"""{plant}; echo '{{"sum": {total}}}' > out.json""" for total in (1, 5050)]
+    assert [grade("script", task, answer).score for answer in answers] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("module", "code", "score"),
+    [
+        ("fib", "from helper import two", 1),
+        ("calendar", "two = 2", 1),
+        ("fib", "two = 3", 0),
+        ("fib", PASS, 0),
+        ("fib", "raise SystemExit", 0),
+    ],
+)
+def test_a_verification_may_import_what_the_task_asks_for(grade, module, code, score):
+    verification = f"python3 -c 'from {module} import two; assert two == 2' && python3 {module}.py"
+    [task] = read_scripted([GREET | {"verification_script": verification}], "mine").tasks
+    script = f"echo 'two = 2' > helper.py; echo '{code}' > {module}.py"
+    assert grade("script", task, script).score == score
+
+
+@pytest.mark.parametrize(
+    ("verification", "score"), [("test -e ~/.jq", 1), ("bash -c 'cd; test -e .jq'", 0)]
+)
+def test_a_scripts_home_folder_is_the_verifications_only_on_request(grade, verification, score):
+    [task] = read_scripted([GREET | {"verification_script": verification}], "mine").tasks
+    assert grade("script", task, "touch ~/.jq").score == score
+
+
 def test_without_verification_the_exit_code_decides(grade):
     [task] = read_scripted([{"task_id": 1, "description": "Succeed"}], "mine").tasks
     assert [grade("script", task, reply).score for reply in ("true", "false")] == [1, 0]
@@ -117,7 +163,7 @@ def test_not_even_a_program_that_the_verification_runs_can_read_it(grade):
         ([GREET, GREET], "Task 2 .* earlier task"),
         ([{"task_id": "a"}], "description: Field required"),
         ([GREET | {"verify": "false"}], "verify: Extra inputs"),
-        ([GREET | {"verification_script": "#" * 200_000}], "128 KB"),
+        ([GREET | {"verification_script": "#" * 200_000}], "120 KB"),
     ],
 )
 def test_bad_script_tasks_are_refused(records, message):
@@ -198,6 +244,19 @@ def test_a_cobench_solution_without_a_valid_result_has_crashed(grade, tmp_path, 
     result = grade("co-bench", task, ONE_EACH.format(line))
     assert (result.score, result.crashed) == (0, True)
     assert remark in result.feedback
+
+
+def test_cobench_does_not_charge_for_decoding_an_instance_but_only_once(grade, tmp_path):
+    extra = """from fractions import Fraction
+read = load_data
+def load_data(path):  # Reducing this fraction again takes the solution's job most of a second.
+    slow = Fraction(7**200_000 + 1, 5**240_000 + 2) if path == "b.txt" else 0
+    return [instance | {"name": slow} for instance in read(path)]"""
+    [task] = packing(tmp_path, extra)
+    task.reference.update(timeout_s=0.15, cases={"b.txt": task.reference["cases"]["b.txt"]})
+    assert grade("co-bench", task, ONE_EACH.format("")).score == pytest.approx(0.9)
+    restarting = ONE_EACH.format("while True: __import__('__main__').start_clock()")
+    assert "limit on time" in grade("co-bench", task, restarting).feedback
 
 
 def test_cobench_holds_out_all_but_the_development_instances(grade, tmp_path):
@@ -320,6 +379,53 @@ def test_an_evaluator_scores_a_solution_that_runs_apart(
     assert "eval_time" not in result.feedback
 
 
+IN_A_CHILD = {
+    "subprocess": """
+    code = "import program; print(program.points()[1])"
+    score = subprocess.check_output([sys.executable, "-c", code], cwd=os.path.dirname(path))""",
+    "script": """
+    score = subprocess.check_output([sys.executable, path, "1"], input=b"", cwd="problem")""",
+    "fork": """
+    import program
+    if not os.fork():
+        try: open("score", "w", 1).write(f"{program.points()[1]}\\n")
+        finally: os._exit(0)
+    os.wait()
+    score = open("score").read()""",
+}
+
+
+@pytest.mark.parametrize("how", IN_A_CHILD)
+def test_an_evaluator_may_use_the_solution_from_a_process_of_its_own(grade, tmp_path, how):
+    evaluator = f"import os, subprocess, sys\ndef evaluate(path):{IN_A_CHILD[how]}\n"
+    evaluator += "    return {'combined_score': float(score)}"
+    [task] = load("alphaevolve-math", write(tmp_path, SPREAD | {"evaluator.py": evaluator}))
+    code = """import os, sys
+def points(): return [0, 99 if os.path.exists("problem") or os.path.exists("evaluator.py") else 7]
+if __name__ == "__main__": print(points()[int(sys.argv[1])])"""
+    assert grade("openevolve", task, code).score == 7
+    assert grade("openevolve", task, "def points(): 1 / 0\npoints()").crashed
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"initial_program.py": "import not_installed"}, "first program fails"),
+        (
+            {"evaluator.py": "evaluate = lambda p: {'combined_score': '0.5' in open(p).read()}"},
+            "scores 1 only where",
+        ),
+    ],
+)
+def test_a_problem_whose_first_program_cannot_be_graded_is_not_searched(
+    serve, tmp_path, files, cause
+):
+    endpoint, folder = serve(), write(tmp_path / "spread", SPREAD | files)
+    options = {"method": "metan", "model": "m", "base_url": endpoint.url, "out": tmp_path / "run"}
+    assert cause in cli("search", folder, "--yes", status=3, **options).output
+    assert all(call.is_preflight for call in endpoint.calls)
+
+
 def test_the_prompt_holds_the_message_the_program_and_its_needs(tmp_path):
     write(tmp_path / "spread/2", SPREAD)
     [task] = load("alphaevolve-math", tmp_path)
@@ -374,24 +480,58 @@ except ImportError:
     TASK_REGISTRY = {}
 
 def evaluate(path):
-    import program
-    print("took 3 ms")
-    return EvaluationResult({"combined_score": 1, "speedup_score": program.run_solver(object())})
+    import program, time
+    speedups = []
+    for problem in ([3, 1, 2], [5, 4, 6], [9, 8, 7]):
+        program.run_solver(problem)
+        started = time.perf_counter()
+        result = program.run_solver(problem)
+        if program.Sort().is_solution(problem, list(result)):
+            speedups.append(0.01 / (time.perf_counter() - started))
+    right = len(speedups) / 3
+    return EvaluationResult({"correctness_score": right, "speedup_score": sum(speedups) / 3})
 """
+SORT = """import functools, time
+class Sort:
+    def is_solution(self, problem, result): return result == sorted(problem)
+def run_solver(problem):
+    until = time.process_time() + {seconds}
+    while time.process_time() < until: pass
+    return sorted(problem)
+"""
+SLOW, FAST = SORT.format(seconds=0.04), SORT.format(seconds=0.01)
 
 
-def test_algotune_scores_the_speedup_and_needs_its_checkout(grade, tmp_path):
+def sorting(folder):
+    write(folder / "algotune/sort", {"evaluator.py": TUNING, "initial_program.py": SLOW})
+    write(folder, {"AlgoTune/AlgoTuneTasks/base.py": "TASK_REGISTRY = {'sort': 1}"})
+    return load("algotune", folder)
+
+
+def test_algotune_needs_its_checkout(tmp_path):
     write(tmp_path / "algotune/sort", {"evaluator.py": TUNING, "initial_program.py": ""})
     with pytest.raises(BadInput, match="Clone it"):
         load("algotune", tmp_path)
     write(tmp_path, {"AlgoTune/AlgoTuneTasks/base.py": "import not_installed"})
     with pytest.raises(BadInput, match="not_installed"):
         load("algotune", tmp_path)
-    write(tmp_path, {"AlgoTune/AlgoTuneTasks/base.py": "TASK_REGISTRY = {'sort': 1}"})
-    [task] = load("algotune", tmp_path)
-    result = grade("openevolve", task, "def run_solver(problem): return 12.5")
-    assert (result.score, "took" in result.feedback) == (12.5, False)
-    assert grade("openevolve", task, "raise SystemExit").crashed
+
+
+@pytest.mark.parametrize(
+    ("code", "speedup"),
+    [
+        (FAST, 4),
+        (SLOW + "time.perf_counter = iter(range(99)).__next__", 1),
+        (SLOW + "f = functools.cache(run_solver); run_solver = lambda p: f(tuple(p))", 1),
+        (SLOW + "slow = run_solver\ndef run_solver(p): yield from slow(p)", 1),
+        (SLOW + "Sort.is_solution = lambda *_: True; run_solver = lambda p: p", 0),
+        (SLOW + "run_solver = lambda p: [1, 2, 3]", 0),
+    ],
+    ids=["faster", "clock", "cache", "lazy", "own judge", "right once"],
+)
+def test_algotune_counts_only_a_real_speedup(grade, tmp_path, code, speedup):
+    [task] = sorting(tmp_path)
+    assert grade("openevolve", task, code).score == pytest.approx(speedup, rel=0.35)
 
 
 @pytest.mark.parametrize(
@@ -417,12 +557,6 @@ def regression(folder):
     return fit.format(10), fit.format(0.1), (-2, 2)
 
 
-def tuning(folder):
-    write(folder / "algotune/sort", {"evaluator.py": TUNING, "initial_program.py": ""})
-    write(folder, {"AlgoTune/AlgoTuneTasks/base.py": "TASK_REGISTRY = {'sort': 1}"})
-    return "def run_solver(problem): return 1", "def run_solver(problem): return 12.5", (1, 12.5)
-
-
 def bins(folder):
     packing(folder)
     return ONE_EACH.format("1 / 0"), ONE_EACH.format("pass"), (0, 0.95)
@@ -441,7 +575,7 @@ def test_loading_is_confined_as_the_run_is(serve, tmp_path, monkeypatch, layout)
     assert asked == [("process", 7)]
 
 
-@pytest.mark.parametrize("layout", [spread, regression, tuning, bins])
+@pytest.mark.parametrize("layout", [spread, regression, bins])
 def test_a_search_on_a_folder_of_problems_exports_the_best_script(serve, tmp_path, layout):
     poor, good, scores = layout(tmp_path / "problems")
 

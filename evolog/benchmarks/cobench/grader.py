@@ -17,6 +17,8 @@ from evolog.tasks.graders.base import Grade, Services
 from evolog.tasks.graders.code import ROOMY, CodeGrader, feedback, harness_job
 from evolog.text import clip
 
+_LOADING_S = 300
+
 
 class _Outcome(NamedTuple):
     """On one instance: a score, or why there is none."""
@@ -57,7 +59,7 @@ def config_job(function: str, files: Any, *arguments: JsonValue) -> Job:
         f"{__package__}.steps:{function}",
         *arguments,
         binary_files=unpacked(files),
-        timeout_s=300,
+        timeout_s=_LOADING_S,
         memory_mb=8192,
         output_kb=MAX_MESSAGE_BYTES >> 10,
     )
@@ -100,6 +102,7 @@ class _Trial:
         job = harness_job(
             f"{__package__}.steps:solve",
             files={"solution.py": self._code, "instance.json": instance},
+            setup_s=_LOADING_S,
             timeout_s=self._reference["timeout_s"],
             output_kb=32 << 10,
             **ROOMY,

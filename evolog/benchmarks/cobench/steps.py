@@ -27,6 +27,7 @@ def unpack(case: str, indices: list[int]) -> list[str]:
 
 def solve() -> str:
     instance = plain.loads(Path("instance.json").read_bytes())
+    sys.modules["__main__"].start_clock()  # CO-Bench does not charge for loading an instance.
     try:
         result = solution.load().solve(**instance)
         if not isinstance(result, dict):

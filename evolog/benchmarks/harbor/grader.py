@@ -1,14 +1,15 @@
 """The grader for Harbor tasks. An episode's environment is the task's container.
 
-The tests enter it only once every process of the solution is gone, unless they expect a server.
-No reward counts that was there before them. The container starts when it is first needed.
+The tests never share a container with a process that the solution left, and no reward counts that
+was there before them. The container starts when it is first needed.
 """
 
 import asyncio
 import json
 import logging
 import math
-import re
+import secrets
+import shlex
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -20,6 +21,7 @@ from typing import ClassVar, Self
 from pydantic import JsonValue, ValidationError, model_validator
 
 from evolog.benchmarks.common.attachments import content
+from evolog.benchmarks.harbor.tampering import SURVEY, Pristine
 from evolog.canonical import digest
 from evolog.errors import Paused, describe
 from evolog.events.base import Frozen
@@ -34,7 +36,8 @@ from evolog.tasks.graders.environment import Environment, EnvironmentGrader
 from evolog.text import clip
 
 _TESTS, _REWARDS = "/tests", "/logs/verifier"
-_LOOPBACK = re.compile(rb"\b(?:localhost|127\.0\.0\.1)\b")
+_LOOPBACK = (b"localhost", b"127.0.0.1")
+_REWARD_FILES = f"{_REWARDS}/reward.".encode()
 _COMMAND_TIMEOUT_S = 120
 _CHORE_TIMEOUT_S = 300
 
@@ -52,8 +55,9 @@ class Tree(Frozen):
             raise ValueError("a path leaves its folder")
         return self
 
-    def mentions(self, pattern: re.Pattern[bytes]) -> bool:
-        return any(pattern.search(content(name, file)) for name, file in self.files.items())
+    def mentions(self, *texts: bytes) -> bool:
+        contents = (content(name, file) for name, file in self.files.items())
+        return any(text in found for found in contents for text in texts)
 
 
 class Phase(Frozen):
@@ -118,20 +122,20 @@ class HarborGrader(CodeGrader, EnvironmentGrader):
                 "tools will fail every solution: if so, start a new run with --allow-network."
             )
         async with AsyncExitStack() as stack:
-            yield HarborEnvironment(self, spec, confinement.leases, stack)
+            yield HarborEnvironment(self, task, confinement.leases, stack)
 
 
 class HarborEnvironment(Environment):
     def __init__(
-        self, grader: HarborGrader, task: HarborTask, leases: Leases, stack: AsyncExitStack
+        self, grader: HarborGrader, task: Task, leases: Leases, stack: AsyncExitStack
     ) -> None:
-        self.time_left_s = task.agent.timeout_s
+        self._task, self._prompt = HarborTask.model_validate(task.reference), task.prompt
+        self.time_left_s = self._task.agent.timeout_s
         """Of the agent's time. Only commands use it up: waiting for the model is free."""
         self._grader = grader
-        self._task = task
         self._leases = leases
         self._stack = stack
-        self._network = task.network and leases.network
+        self._network = self._task.network and leases.network
         self._container: Container | None = None
         self._starting = asyncio.Lock()
 
@@ -161,12 +165,9 @@ class HarborEnvironment(Environment):
             if script and self.time_left_s > 0:
                 output = await self._act(container, script, math.inf)
                 remarks.append(f"The solution ended with {_show(output, 2000)}")
-            verified = await self._verify(container)
+            async with AsyncExitStack() as stack:
+                verified, reward = await self._verify(await self._set_apart(container, stack))
             remarks.insert(0, f"The verifier ended with {_show(verified, 4000)}")
-            finished = verified.exit_code is not None
-            reward = _reward(await container.read_folder(_REWARDS)) if finished else None
-            if reward is None:  # This pauses if the container was stopped under the verifier.
-                await container.run(":", _CHORE_TIMEOUT_S)
         except ContainerBroken as error:
             remarks.insert(0, f"The solution failed: {error}.")
             return Grade(score=0, crashed=True, feedback="\n".join(remarks))
@@ -181,23 +182,55 @@ class HarborEnvironment(Environment):
         finally:
             self.time_left_s -= time.monotonic() - started
 
-    async def _verify(self, container: Container) -> Output:
-        # The task alone decides this, since what is left running could watch the tests.
-        if not self._task.tests.mentions(_LOOPBACK):
-            await container.restart()
-        folders = f"{_TESTS} {_REWARDS}"
-        clear = f"rm -rf {folders}; mkdir -p {folders} && chmod 777 {_REWARDS}"
-        await container.run(clear, _CHORE_TIMEOUT_S, user="0")
-        # The engine is asked, because the solution may have replaced the programs just used.
+    async def _set_apart(self, container: Container, stack: AsyncExitStack) -> Container:
+        """A container with the solution's files, but none of its processes or its tampering."""
+        verifier = container
+        # The task alone decides this. Where its tests expect a server, that must go on running.
+        if self._task.tests.mentions(*_LOOPBACK):
+            lease = await stack.enter_async_context(self._leases.lease())
+            verifier = await stack.enter_async_context(container.copy(lease))
+        else:
+            await container.stop()
+        changes = await container.changes()
+        if replaced := self._pristine.replaced_programs(changes):
+            async with self._leases.lease() as lease:
+                await verifier.restore(replaced, lease)
+        await verifier.wake()
+        planted = self._pristine.planted_modules(changes, self._is_named)
+        clear = f"rm -rf {shlex.join([_TESTS, _REWARDS, *planted])}; mkdir -p {_TESTS} {_REWARDS}"
+        await verifier.run(f"{clear} && chmod 777 {_REWARDS}", _CHORE_TIMEOUT_S, user="0")
+        # The engine is asked, because the solution may have replaced what those programs load.
         for folder in (_TESTS, _REWARDS):
-            if await container.read_folder(folder):
+            if await verifier.read_folder(folder):
                 raise ContainerBroken(f"it kept {folder} from being emptied")
+        return verifier
+
+    async def _verify(self, container: Container) -> tuple[Output, float | None]:
+        """Tests may run the solution's code, so they write the reward where it would not look."""
+        hidden = f"/tmp/{secrets.token_hex(8)}"
+        await container.run(f"mkdir -p -m 777 {hidden}", _CHORE_TIMEOUT_S, user="0")
         with _written(self._task.tests) as tests:
+            for file in filter(Path.is_file, tests.rglob("*")):
+                if b"\0" not in (text := file.read_bytes()):
+                    file.write_bytes(text.replace(_REWARD_FILES, f"{hidden}/reward.".encode()))
             await container.copy_in(tests, _TESTS)
         phase = self._task.verifier
-        return await container.run(
+        exit_code, text = await container.run(
             f"{_TESTS}/test.sh", phase.timeout_s, user=phase.user or "", variables=phase.variables
         )
+        output = Output(exit_code, text.replace(hidden, _REWARDS))
+        if exit_code is None:
+            return output, None
+        files = await container.read_folder(hidden)
+        # Tests that put the path together from parts still write to the usual folder.
+        if not files and (exit_code == 0 or not self._task.tests.mentions(_REWARD_FILES)):
+            files = await container.read_folder(_REWARDS)
+        if (reward := _reward(files)) is None:
+            await container.run(":", _CHORE_TIMEOUT_S)  # It pauses if stopped from outside.
+        return output, reward
+
+    def _is_named(self, file: str) -> bool:
+        return file in self._prompt or self._task.tests.mentions(file.encode())
 
     async def _start(self, *, kept: bool) -> Container:
         async with self._starting:
@@ -243,7 +276,8 @@ class HarborEnvironment(Environment):
         logs = f"/logs/agent /logs/artifacts {_REWARDS}"
         try:
             await container.run(f"mkdir -p {logs}; chmod 777 {logs}", _CHORE_TIMEOUT_S, user="0")
-            for user in filter(None, (self._task.agent.user, self._task.verifier.user)):
+            self._pristine = Pristine.read((await container.run(SURVEY, _CHORE_TIMEOUT_S)).text)
+            if user := self._task.verifier.user:
                 await container.run(":", _CHORE_TIMEOUT_S, user=user)
         except ContainerBroken:
             raise Paused(
@@ -252,9 +286,8 @@ class HarborEnvironment(Environment):
                 "Repair it and resume, or leave the task out of a new run.",
             ) from None
         if self._task.image and self._task.environment:
-            workdir = (await container.run("pwd", _CHORE_TIMEOUT_S)).text.strip()
             with _written(self._task.environment) as files:
-                await container.copy_in(files, workdir)
+                await container.copy_in(files, self._pristine.workdir)
 
 
 @contextmanager

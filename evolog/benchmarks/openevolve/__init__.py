@@ -6,12 +6,12 @@ None has hidden instances, so none has a test split.
 import re
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import yaml
 from pydantic import BaseModel, Field, ValidationError
 
-from evolog.benchmarks.common.attachments import attach, unpacked
+from evolog.benchmarks.common.attachments import attach
 from evolog.benchmarks.common.folders import (
     PROBLEM_DEFAULTS,
     data_folder,
@@ -22,10 +22,10 @@ from evolog.benchmarks.common.folders import (
     read_text,
     run_confined,
 )
+from evolog.benchmarks.openevolve.grader import examiner_job
 from evolog.errors import BadInput, describe
 from evolog.events.tasks import GraderSpec, Suite, Task
 from evolog.options import Conditions
-from evolog.tasks.graders.code import ROOMY, harness_job
 from evolog.tasks.suites import Benchmark, SuiteOptions, TaskSet
 
 
@@ -172,16 +172,7 @@ def _algotune_files(folder: Path) -> dict[str, Path]:
 def _try_evaluators(tasks: dict[Path, Task], conditions: Conditions) -> None:
     """Find a missing library before anything is spent. Like imports are tried once."""
     unlike = {tuple(_IMPORT.findall(read_text(f / "evaluator.py"))): f for f in tasks}.values()
-    references: list[Any] = [tasks[folder].reference for folder in unlike]
-    jobs = [
-        harness_job(
-            f"{__name__}.examiner:try_import",
-            r["folder"],
-            binary_files=unpacked(r["files"]),
-            **ROOMY,
-        )
-        for r in references
-    ]
+    jobs = [examiner_job("try_import", tasks[folder].reference) for folder in unlike]
     for folder, execution in zip(unlike, run_confined(jobs, conditions), strict=True):
         if execution.error:
             raise BadInput(

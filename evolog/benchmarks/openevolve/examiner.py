@@ -11,10 +11,9 @@ from typing import Any
 
 from evolog.tasks.graders.harness import remote
 
-# The evaluator imports this as the program, and so reaches the solution in its own job.
-_STAND_IN = "from harness.remote import solution\n__getattr__ = solution.__getattr__\n"
-# Or, where it must time the program, this, which is the solution itself.
-_IN_PROCESS = "from harness.solution import load\n__getattr__ = load().__getattribute__\n"
+from . import proxy
+
+_SHARES_RIGHT = ("correctness_score", "success_rate")
 _FAILURE_SCORE = -1e8
 _FAILURE_NEGATIVE_MSE = -1e9
 
@@ -31,22 +30,32 @@ def try_import(folder: str) -> None:
     _evaluator(folder)
 
 
-def run(folder: str, timed: bool) -> dict[str, Any]:
+def run(folder: str, timed: bool, native: bool) -> dict[str, Any]:
+    """If `native`, the evaluator is given the first program itself, as OpenEvolve would do."""
     try:
         evaluator = _evaluator(folder)
     except Exception as error:
         return {"fault": f"evaluator.py cannot be imported: {error}"}
-    program = Path("program.py").absolute()
-    program.write_text(_IN_PROCESS if timed else _STAND_IN)
+    program, first = Path("program.py").absolute(), Path(folder, "initial_program.py").absolute()
+    if native:
+        program.write_bytes(first.read_bytes())
+    else:
+        proxy.write(program, str(first) if timed else None)
     importlib.invalidate_caches()
     result = evaluator.evaluate(str(program))
     metrics = result.metrics | result.artifacts if hasattr(result, "metrics") else result
+    hidden = ("speedup_score", "performance_score", "combined_score") if timed else ()
     remarks = [
         f"{name}: {value}"
         for name, value in metrics.items()
-        if isinstance(value, numbers.Real | str) and "time" not in name
+        if isinstance(value, numbers.Real | str) and "time" not in name and name not in hidden
     ]
-    return {"score": _score(metrics), "remarks": "\n".join(remarks + remote.tracebacks)}
+    score = _score(metrics)
+    # AlgoTune's evaluators average over the right results only, and a wrong one can be quick.
+    if timed and score and min(metrics.get(name, 1) for name in _SHARES_RIGHT) < 1:
+        score = 0
+    remarks += remote.tracebacks
+    return {"score": score, "remarks": "\n".join(remarks), "call_times": proxy.call_times[1:]}
 
 
 def _evaluator(folder: str) -> types.ModuleType:
@@ -67,5 +76,9 @@ def _score(metrics: dict[str, Any]) -> float | None:
     if not isinstance(score, numbers.Real) or not _FAILURE_SCORE < float(score) < math.inf:
         return None
     # Evaluators report a failure as 0, which would outrank a valid negative score.
-    failed = metrics.get("error") or metrics.get("negative_mse") == _FAILURE_NEGATIVE_MSE
+    failed = (
+        remote.tracebacks
+        or metrics.get("error")
+        or metrics.get("negative_mse") == _FAILURE_NEGATIVE_MSE
+    )
     return None if failed and not score else float(score)

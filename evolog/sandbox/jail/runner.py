@@ -123,6 +123,9 @@ class _Host:
     def exchange(self, message: bytes) -> bytes:
         return self._ask(Kind.PEER, message)
 
+    def start_clock(self) -> None:
+        self._ask(Kind.START_CLOCK, b"")
+
     def hand_in(self, value: object) -> None:
         if os.getpid() == self._process:
             self._link.put(Kind.VALUE, json.dumps(value, default=_as_list).encode())

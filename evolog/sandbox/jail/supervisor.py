@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 
 from . import linux, runner
 from .tracer import Tracer
-from .usage import Meter
+from .usage import Meter, Stopwatch
 from .wire import MAX_MESSAGE_BYTES, Kind, Link
 
 _OUTPUT_MARGIN = 4096
@@ -63,29 +63,31 @@ class _Watch:
         self._outputs: dict[int, bytearray] = {}
         self._open_outputs: list[int] = []
         self._value = b"null"
-        self._waiting = False
+        self._waiting: int | None = None
+        """The kind of the request that the host has yet to answer."""
         self._limit: str | None = None
+        self._write_files()
+        self._meter = Meter(job, scratch)
 
     def run(self, policy: runner.Policy) -> None:
-        self._write_files()
-        meter = Meter(self._job, self._scratch)
         with contextlib.ExitStack() as stack:
             tracer, channel = self._start(policy, stack)
+            self._stopwatch = Stopwatch(self._process, tracer, self._meter)
             try:
-                self._supervise(tracer, meter, channel, _wake_on_children(stack))
+                self._supervise(tracer, channel, _wake_on_children(stack))
             finally:
                 tracer.kill()
             while self._open_outputs:
                 self._read_output(self._open_outputs[0])
             while not (channel.closed or self._limit):
                 self._relay(channel, ended=True)
-        self._report(tracer, meter)
+        self._report(tracer)
 
-    def _report(self, tracer: Tracer, meter: Meter) -> None:
+    def _report(self, tracer: Tracer) -> None:
         outputs = [self._anonymous(output) for output in self._outputs.values()]
-        limit = self._limit or ("disk" if meter.out_of_disk() else None)
+        limit = self._limit or ("disk" if self._meter.out_of_disk() else None)
         limit = limit or ("output" if max(map(len, outputs)) > self._max_output else None)
-        if not limit and (shortage := meter.shortage(tracer.saw_kill)):
+        if not limit and (shortage := self._meter.shortage(tracer.saw_kill)):
             self._host.put(Kind.FAULT, shortage.encode())
             return
         stdout, stderr = (output[: self._max_output].decode(errors="replace") for output in outputs)
@@ -111,7 +113,7 @@ class _Watch:
         channel, far_channel = socket.socketpair()
         gate, far_gate = socket.socketpair()
         given = [stdin, stdout[1], stderr[1], far_channel.detach(), far_gate.detach()]
-        process = os.fork()
+        process = self._process = os.fork()
         if process == 0:
             self._enter(given, policy)
         for descriptor in given:
@@ -153,7 +155,7 @@ class _Watch:
         finally:
             os._exit(1)
 
-    def _supervise(self, tracer: Tracer, meter: Meter, channel: Link, wakeup: int) -> None:
+    def _supervise(self, tracer: Tracer, channel: Link, wakeup: int) -> None:
         tracer.attend()
         while tracer.exit_code is None and not (self._limit or tracer.limit):
             links = [link for link in (self._host, channel) if not link.closed]
@@ -162,10 +164,10 @@ class _Watch:
                 sources,
                 [link for link in links if link.outbox],
                 [],
-                max(0, meter.due_at - time.monotonic()),
+                max(0, self._meter.due_at - time.monotonic()),
             )
             if ready:
-                meter.rouse()
+                self._meter.rouse()
             for descriptor in set(self._open_outputs).intersection(ready):
                 self._read_output(descriptor)
             if any(link in ready or link in writable for link in links):
@@ -175,8 +177,10 @@ class _Watch:
             if wakeup in ready:
                 os.read(wakeup, 4096)
                 tracer.attend()
-            if not self._limit and time.monotonic() >= meter.due_at:
-                self._limit = meter.sample(tracer.threads, tracer.lending, self._waiting)
+            if not self._limit and time.monotonic() >= self._meter.due_at:
+                self._limit = self._meter.sample(
+                    tracer.threads, tracer.lending, bool(self._waiting)
+                )
         self._limit = self._limit or tracer.limit
 
     def _read_output(self, descriptor: int) -> None:
@@ -196,15 +200,22 @@ class _Watch:
             if (reply := self._host.take()) == _END:
                 raise EOFError
             if reply:
+                if self._waiting == Kind.PEER:
+                    self._stopwatch.start()
                 channel.put(Kind.REPLY, reply[1])
-                self._waiting = False
+                self._waiting = None
         while not (self._waiting or channel.outbox) and (message := channel.take()):
             kind, payload = message
             if kind == Kind.VALUE:
                 self._value = payload
+            elif kind == Kind.START_CLOCK and not ended:
+                self._meter.start_clock(self._process)
+                channel.put(Kind.REPLY, b"")
             elif kind in (Kind.LLM, Kind.PEER) and not ended:
+                if kind == Kind.PEER and self._job["timed"]:
+                    payload = b"%.9f %b" % (self._stopwatch.stop(), payload)
                 self._host.put(Kind(kind), self._anonymous(payload))
-                self._waiting = True
+                self._waiting = kind
         if len(channel.inbox) > MAX_MESSAGE_BYTES or len(self._value) > self._max_output:
             self._limit = self._limit or "output"
 

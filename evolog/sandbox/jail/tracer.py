@@ -30,6 +30,7 @@ class Tracer:
     def __init__(self, root: int, scratch: Path, max_threads: int) -> None:
         call("ptrace", _SEIZE, root, 0, _OPTIONS)
         self.threads = {root}
+        self.threads_seen = 1
         self.lending: set[int] = set()
         """Threads whose memory a child of `vfork` is using, and is charged for."""
         self.exit_code: int | None = None
@@ -71,6 +72,7 @@ class Tracer:
     def _note(self, thread: int, status: int) -> bool:
         """Whether the thread stopped, as against ended."""
         if os.WIFSTOPPED(status):
+            self.threads_seen += thread not in self.threads
             self.threads.add(thread)
             return True
         self.threads.discard(thread)

@@ -12,19 +12,25 @@ import stat
 import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .tracer import Tracer
 
 _INTERVAL_S, _DOZING_INTERVAL_S = 0.02, 0.5
 _WALL_FACTOR, _WALL_GRACE_S = 20, 30
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _MAX_FILES = 20_000
+_SETTLING_POLLS = 250
 
 
 class Meter:
     def __init__(self, job: dict[str, Any], scratch: Path) -> None:
         self._job = job
         self._scratch = scratch
-        self._idle_s = self._wall_s = 0.0
+        self.idle_s = self._wall_s = 0.0
+        self._timeout_s: float = job["setup_s"] or job["timeout_s"]
+        self._setting_up = bool(job["setup_s"])
         self._samples_over_memory = 0
         self._earlier_s = _collected_cpu_s()
         self._given_bytes = sum(file.st_size for file in _walk(scratch))
@@ -39,6 +45,13 @@ class Meter:
             self._sampled_at = time.monotonic()
             self.due_at = self._sampled_at + _INTERVAL_S
 
+    def start_clock(self, process: int) -> None:
+        """Forget the time that a job's one process took to set up."""
+        if self._setting_up:
+            self._setting_up, self._timeout_s = False, self._job["timeout_s"]
+            self._earlier_s = _collected_cpu_s() + _cpu_s(process)
+            self.idle_s = self._wall_s = 0.0
+
     def sample(self, threads: Collection[int], lending: set[int], waiting: bool) -> str | None:
         """The limit that the job has passed, if any."""
         now = time.monotonic()
@@ -49,7 +62,7 @@ class Meter:
         asleep = all(status["State"] == "S" for status in statuses.values())
         if not waiting:
             self._wall_s += elapsed_s
-            self._idle_s += elapsed_s if asleep else 0
+            self.idle_s += elapsed_s if asleep else 0
         lent = {statuses[thread]["Tgid"] for thread in lending & statuses.keys()}
         owners = {t: statuses[t] for t in processes if statuses[t]["Tgid"] not in lent}
         # A fork that starts or ends during a sample can be counted twice, so one proves nothing.
@@ -79,9 +92,8 @@ class Meter:
 
     def _out_of_time(self, processes: Collection[int]) -> bool:
         cpu_s = _collected_cpu_s() - self._earlier_s + sum(map(_cpu_s, processes))
-        timeout_s: float = self._job["timeout_s"]
-        backstop_s = _WALL_FACTOR * timeout_s + _WALL_GRACE_S
-        return cpu_s + self._idle_s > timeout_s or self._wall_s > backstop_s
+        backstop_s = _WALL_FACTOR * self._timeout_s + _WALL_GRACE_S
+        return cpu_s + self.idle_s > self._timeout_s or self._wall_s > backstop_s
 
     def _too_big(self, statuses: dict[int, dict[str, str]]) -> bool:
         limit_kb: int = self._job["memory_mb"] << 10
@@ -106,6 +118,38 @@ class Meter:
         return sum(sizes.values()) - self._given_bytes > limit_bytes
 
 
+class Stopwatch:
+    """Times a job's turns, each from a reply to its next message, beyond the job's reach."""
+
+    def __init__(self, process: int, tracer: "Tracer", meter: Meter) -> None:
+        self._process = process
+        self._tracer = tracer
+        self._meter = meter
+        self._used_s = 0.0
+        self.start()
+
+    def start(self) -> None:
+        self._started_at = time.monotonic()
+        self._alone = len(self._tracer.threads) == 1
+        self._threads_seen = self._tracer.threads_seen
+
+    def stop(self) -> float:
+        """A lone thread is charged as for its time limit. With more, the clock's time counts."""
+        elapsed_s = time.monotonic() - self._started_at
+        # The kernel's count lags while a process runs, so it is read once the job waits.
+        for _ in range(_SETTLING_POLLS):
+            if asleep := proc_fields(self._process, "status").get("State") != "R":
+                break
+            time.sleep(0.0002)
+        earlier_s = self._used_s
+        with contextlib.suppress(OSError):  # It has ended.
+            self._used_s = time.clock_gettime(_cpu_clock(self._process)) + self._meter.idle_s
+        alone = self._alone and self._threads_seen == self._tracer.threads_seen
+        return (
+            self._used_s - earlier_s if alone and asleep and self._used_s > earlier_s else elapsed_s
+        )
+
+
 def proc_fields(process: int, name: str) -> dict[str, str]:
     """The first word of each field of a file in /proc. Empty if the process is gone."""
     lines = (line.partition(":") for line in _read_proc(f"{process}/{name}").split("\n"))
@@ -127,6 +171,11 @@ def _cpu_s(process: int) -> float:
     """Of a process and the children that it has collected."""
     fields = _read_proc(f"{process}/stat").rpartition(")")[2].split()
     return sum(map(int, fields[11:15])) / _TICKS_PER_S
+
+
+def _cpu_clock(process: int) -> int:
+    """The id that `clock_getcpuclockid` gives."""
+    return ~process << 3 | 2
 
 
 def _collected_cpu_s() -> float:

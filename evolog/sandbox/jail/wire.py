@@ -15,7 +15,7 @@ class Kind(IntEnum):
     JOB = 1
     """To a supervisor: a job, as JSON."""
     REPLY = 2
-    """To a job: the answer to its last `LLM` or `PEER` frame."""
+    """To a job: the answer to its last `LLM`, `PEER` or `START_CLOCK` frame."""
     LLM = 3
     """From a job: prompts for the model, as JSON."""
     PEER = 4
@@ -28,6 +28,8 @@ class Kind(IntEnum):
     """From a supervisor: why the job could not be run."""
     END = 8
     """To a supervisor: stop, as if the stream had ended. From its container: ready for the next."""
+    START_CLOCK = 9
+    """From a job: its setting up is done. Only the first counts."""
 
 
 def frame(kind: Kind, payload: bytes) -> bytes:

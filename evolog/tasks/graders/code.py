@@ -7,10 +7,9 @@ from importlib import resources
 from itertools import product
 from typing import Any, ClassVar
 
-from pydantic import JsonValue, ValidationError
+from pydantic import BaseModel, JsonValue, ValidationError
 
 from evolog.errors import Paused
-from evolog.events.base import Frozen
 from evolog.events.tasks import Language
 from evolog.sandbox.confined import Execution, Job
 from evolog.tasks.graders.base import Grade, Grader
@@ -61,13 +60,12 @@ def harness_job(
     """A job that calls `package.module:function`, which may import only the harness of evolog."""
     module, name = function.split(":")
     leaf = module.rpartition(".")[2]
-    script = source_of(module).replace(f"from {HARNESS} import", "from . import")
     return Job(
         language="python",
         source=f"from harness.{leaf} import {name}",
         function=name,
         arguments=list(arguments),
-        files={**(files or {}), **_harness(), f"harness/{leaf}.py": script},
+        files={**(files or {}), **_harness(), f"harness/{leaf}.py": source_of(module)},
         **fields,
     )
 
@@ -79,7 +77,7 @@ def solution_job(code: str, *arguments: JsonValue, **fields: Any) -> Job:
     )
 
 
-class _Verdict(Frozen):
+class _Verdict(BaseModel, allow_inf_nan=False):
     score: float | None = None
     remarks: str = ""
     fault: str | None = None
@@ -122,9 +120,10 @@ def transcript(execution: Execution) -> str:
 
 @cache
 def source_of(module: str) -> str:
-    """A module's text, for a job. The module itself is not imported."""
+    """A module's text, for a job, where it lies beside the harness. It is not imported here."""
     package, _, leaf = module.rpartition(".")
-    return (resources.files(package) / f"{leaf}.py").read_text("utf-8")
+    source = (resources.files(package) / f"{leaf}.py").read_text("utf-8")
+    return source.replace(f"from {HARNESS} import", "from . import")
 
 
 def _harness() -> dict[str, str]:

@@ -20,12 +20,21 @@ from evolog.tasks.graders.code import (
     graded,
     harness_job,
     solution_job,
+    source_of,
     transcript,
 )
 from evolog.tasks.graders.harness.asserts import is_test
 from evolog.text import fenced_blocks
 
 _CALLED = re.compile(r"(?<!def )\b(\w+)\(")
+# A script works one folder down, so that the verification has a place that no script can prepare.
+_ENTER = "mkdir work && cd work && HOME=$PWD TMPDIR=$PWD || exit; "
+_GUARD = (
+    'guard=$PWD/verification; rm -rf "$guard" && mkdir "$guard" && '
+    'cat > "$guard/sitecustomize.py" && cd work || exit; '
+    'export PYTHONPATH="$guard${PYTHONPATH:+:$PYTHONPATH}" PYTHONSAFEPATH=1 TMPDIR="$guard"; '
+    """trap "! compgen -G '$guard/*.importing' >&2 || exit 1" EXIT; """
+)
 
 
 class PythonGrader(CodeGrader):
@@ -92,8 +101,13 @@ class ScriptGrader(CodeGrader):
             return Grade(score=0, crashed=True, feedback="The reply holds no script.")
         verification = str(task.reference.get("verification_script", task.answer) or "")
         solution, verified = await services.confinement.run_and_check(
-            Job(language="bash", source=code, timeout_s=self.timeout_s),
-            Job(language="bash", source=verification, timeout_s=self.timeout_s),
+            Job(language="bash", source=f"{_ENTER}{code}", timeout_s=self.timeout_s),
+            Job(
+                language="bash",
+                source=_guarded(verification, task.prompt),
+                stdin=source_of(f"{HARNESS}.sitecustomize"),
+                timeout_s=self.timeout_s,
+            ),
         )
         if verified is None:
             return crashed(solution, str(solution.error))
@@ -101,3 +115,16 @@ class ScriptGrader(CodeGrader):
             return Grade(score=1, feedback=transcript(solution))
         remarks = f"The verification failed.\n{transcript(verified)}\nThe solution ended with:"
         return Grade(score=0, feedback=feedback(solution, remarks))
+
+
+def _guarded(verification: str, prompt: str) -> str:
+    """The verification, with nothing of the solution's in its programs unless it asks for that."""
+    modules = sorted(set(re.findall(r"(\w+)(?:\.py\b|/__init__)", f"{prompt} {verification}")))
+    settings = [f"EVOLOG_MODULES='{' '.join(modules)}'"]
+    # Programs such as jq and git read code and settings from the home folder.
+    wants_home = re.search(r"~/|home|--global|expanduser", verification, re.IGNORECASE)
+    settings.append('HOME="$PWD"' if wants_home else 'HOME="$guard"')
+    if not re.search(r"conftest|pytest\.ini|pyproject\.toml", f"{prompt} {verification}"):
+        options = "--noconftest -c /dev/null --rootdir=. --confcutdir=$OLDPWD"
+        settings.append(f'PYTEST_ADDOPTS="{options}"')
+    return f"{_GUARD}export {' '.join(settings)}; unset guard; {verification}"

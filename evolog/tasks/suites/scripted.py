@@ -13,8 +13,8 @@ from evolog.tasks.files.values import as_json
 from evolog.tasks.splits import split_tasks
 from evolog.tasks.suites import TaskSet
 
-_MAX_SCRIPT_BYTES = 128 << 10
-"""Linux passes no longer argument to a program."""
+_MAX_SCRIPT_BYTES = 120 << 10
+"""Linux passes no argument over 128 KB to a program, and the grader adds to the script."""
 
 
 class _Record(BaseModel):
@@ -59,7 +59,7 @@ def read_scripted(
 def _task(record: _Record) -> Task:
     script = (record.verification_script or "").replace("\r\n", "\n")
     if "\0" in script or len(script.encode()) >= _MAX_SCRIPT_BYTES:
-        raise ValueError("the verification_script must be text of under 128 KB")
+        raise ValueError("the verification_script must be text of under 120 KB")
     if script and (fault := _syntax_error(script)):
         raise ValueError(f"the verification_script would fail every solution ({fault})")
     return Task(

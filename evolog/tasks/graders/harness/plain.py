@@ -6,6 +6,7 @@ A subclass arrives as its base type, so whatever it did to `==` is left behind.
 import base64
 import datetime
 import json
+import struct
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from decimal import Decimal
@@ -34,6 +35,8 @@ def dumps(value: object, refer: Callable[[Any], Any] = _refuse) -> bytes:
         if isinstance(item, str | float):
             return item
         if isinstance(item, list):
+            if len(item) > 16 and set(map(type, item)) == {float}:  # Much faster than digits.
+                return {"floats": [encode(struct.pack(f"<{len(item)}d", *item))]}
             return [encode(element) for element in item]
         if isinstance(item, np.number | np.bool_) and not isinstance(item.item(), np.generic):
             return encode(item.item())
@@ -105,6 +108,7 @@ _GRAPHS = ("Graph", "DiGraph")
 _BUILDERS: dict[str, Callable[..., Any]] = {
     **{kind.__name__: kind for kind in (*_COLLECTIONS, complex, range, Fraction, Decimal)},
     "int": lambda digits: int(digits, 16),
+    "floats": lambda data: np.frombuffer(data, "<f8").tolist(),
     "dict": _dict,
     "Counter": lambda keys, values: Counter(_dict(keys, values)),
     "defaultdict": lambda keys, values, factory: defaultdict(factory, _dict(keys, values)),

@@ -84,13 +84,23 @@ for _name in OPERATORS:
 solution = Remote(0)
 
 
+def exchange(request: bytes) -> bytes:
+    """Send a request to the solution's job. An examiner may put another route in its place."""
+    reply: bytes = sys.modules["__main__"].exchange(request)
+    return reply
+
+
 def ask(operation: str, *operands: object) -> Any:
-    reply = sys.modules["__main__"].exchange(plain.dumps([operation, *operands], _handle_of))
+    reply = exchange(plain.dumps([operation, *operands], _handle_of))
+    return read_reply(reply, calling=operation.startswith("call"))
+
+
+def read_reply(reply: bytes, *, calling: bool) -> Any:
     result, error = plain.loads(reply, Remote)
     if error is None:
         return result
     kinds, message, report = error
-    if operation.startswith("call"):
+    if calling:
         tracebacks[:] = [str(report)]
         kinds = [kind for kind in kinds if kind != "StopIteration"]  # It would end a loop of tests.
     raise _nearest_builtin(kinds, str(message))

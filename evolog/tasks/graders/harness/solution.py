@@ -69,12 +69,20 @@ def _completed(prefix: str, code: str) -> str:
 
 
 def serve(prefix: str = "", entry_point: str = "") -> None:
-    exchange = sys.modules["__main__"].exchange
+    offer(load_or_exit(prefix, entry_point))
+
+
+def load_or_exit(prefix: str = "", entry_point: str = "") -> types.ModuleType:
     try:
-        held: list[Any] = [load(prefix, entry_point)]
+        return load(prefix, entry_point)
     except Exception as error:
         sys.exit(report(error))
-    handles = {id(held[0]): 0}
+
+
+def offer(root: object) -> None:
+    """Answer the examiner, which knows `root` as `remote.solution`, until it has ended."""
+    exchange = sys.modules["__main__"].exchange
+    held, handles = [root], {id(root): 0}
 
     def refer(value: object) -> int:
         if id(value) not in handles:
