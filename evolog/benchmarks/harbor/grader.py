@@ -211,8 +211,8 @@ class HarborEnvironment(Environment):
         await container.run(f"mkdir -p -m 777 {hidden}", _CHORE_TIMEOUT_S, user="0")
         with _written(self._task.tests) as tests:
             for file in filter(Path.is_file, tests.rglob("*")):
-                if b"\0" not in (text := file.read_bytes()):
-                    file.write_bytes(text.replace(_REWARD_FILES, f"{hidden}/reward.".encode()))
+                if b"\0" not in (data := file.read_bytes()):
+                    file.write_bytes(data.replace(_REWARD_FILES, f"{hidden}/reward.".encode()))
             await container.copy_in(tests, _TESTS)
         phase = self._task.verifier
         exit_code, text = await container.run(

@@ -1,7 +1,6 @@
 """The `openevolve` grader. The evaluator runs in one job and the solution in another."""
 
 import logging
-import operator
 from collections.abc import Sequence
 from statistics import median
 from typing import Any
@@ -72,7 +71,7 @@ def _speedup(first: list[float], solution: list[float]) -> float:
     """The median over inputs, so that neither a cold start nor one disturbed call decides it."""
     if len(first) != len(solution):
         return sum(first) / sum(solution)
-    return median(map(operator.truediv, first, solution))
+    return median(before / after for before, after in zip(first, solution, strict=True))
 
 
 async def _try_first_program(task: Task, confinement: Confinement) -> None:
