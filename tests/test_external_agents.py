@@ -169,7 +169,7 @@ def test_a_suite_without_containers_is_refused_before_any_spend(serve, tmp_path)
 def test_the_defaults_suit_a_terminal_agent(tmp_path, given, calls):
     options = {"base_solver": "terminus2", "base_solver_python": sys.executable, **MODELS}
     settings = evolog.dry_run(greeting(tmp_path), **options, **given).started.settings
-    assert (settings.method, settings.task_calls) == ("metan", calls)
+    assert (settings["method"], settings["task_calls"]) == ("metan", calls)
 
 
 def test_an_interpreter_without_the_sdk_is_refused_before_any_spend(image, serve, tmp_path):
