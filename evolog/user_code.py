@@ -24,6 +24,8 @@ _LIBRARIES = tuple(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib
 _RELATIVE_IMPORT = re.compile(
     r"""(?:from|import|require|require_relative|source)[ (]+["']?(\.\.?/[^"'\s]+)"""
 )
+_NAME = re.compile(r"(?a)[\w.][\w./-]{0,200}")
+_IMPORTERS = ("import_module", "__import__", "spec_from_file_location", "run_path")
 _SCRIPT_ENDINGS = ("", ".js", ".mjs", ".cjs", ".ts", ".rb", "/index.js", "/index.ts")
 _loaded_hashes: dict[Path, str] = {}
 
@@ -132,7 +134,7 @@ def imported_files(files: Iterable[Path]) -> set[Path]:
     # An editable install of the user's project is on the path too, and is theirs.
     roots = {Path(folder).resolve() for folder in (*listed, *sys.path)}
     roots |= {folder for file in own for folder in (file.parent, _package_root(file))}
-    found, pending = set(own), list(own)
+    found, pending = set(own), sorted(own)
     while pending:
         file = pending.pop()
         for path in _python_imports(file, roots) if file.suffix == ".py" else _script_imports(file):
@@ -148,21 +150,31 @@ def _is_library(path: Path) -> bool:
     return bool(installed) or any(map(path.is_relative_to, places))
 
 
-def _python_imports(file: Path, roots: Iterable[Path]) -> Iterator[Path]:
+def _python_imports(file: Path, roots: set[Path]) -> Iterator[Path]:
     try:
         tree = ast.parse(file.read_bytes())
     except (SyntaxError, ValueError):
         return
+    words = [
+        n.value for n in ast.walk(tree) if isinstance(n, ast.Constant) and type(n.value) is str
+    ]
+    names: list[tuple[int, str]] = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
             level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
-            for root, alias in product(
-                file.parents[level - 1 : level] if level else roots, node.names
-            ):
-                place = root
-                for part in filter(None, f"{package}.{alias.name}".split(".")):
-                    place /= part
-                    yield from (place.with_name(f"{part}.py"), place / "__init__.py")
+            names += [(level, f"{package}.{alias.name}") for alias in node.names]
+        elif isinstance(node, ast.Attribute) and ast.unparse(node) == "sys.path":
+            # It adds a folder to the path, most likely one above it or one that it names.
+            for above, word in product(file.parents[:2], ("", *filter(_NAME.fullmatch, words))):
+                if (above / word).is_dir():
+                    roots.add((above / word).resolve())
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(_IMPORTERS):
+            names += [(0, word.removesuffix(".py")) for word in filter(_NAME.fullmatch, words)]
+    for level, name in names:
+        for place in file.parents[level - 1 : level] if level else tuple(roots):
+            for part in filter(None, re.split("[./]", name)):
+                place /= part
+                yield from (place.with_name(f"{part}.py"), place / "__init__.py")
 
 
 def _script_imports(file: Path) -> Iterator[Path]:

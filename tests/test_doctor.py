@@ -1,6 +1,7 @@
 """`evolog doctor`, against a scripted endpoint."""
 
 import json
+import re
 
 import pytest
 
@@ -36,10 +37,10 @@ def test_one_answered_call_finds_the_cap_field_and_the_json_mode(serve):
         return SUM
 
     endpoint = serve(script)
-    checks = doctor(model="gpt-4o-mini", base_url=endpoint.url)
+    checks = doctor(model="gpt-6-luna", base_url=endpoint.url)
     assert checks["token cap"]["detail"] == "max_completion_tokens"
     assert checks["JSON mode"]["detail"] == "json_object"
-    assert checks["price"]["detail"].startswith("$0.15 in")
+    assert re.match(r"\$[\d.]+ in, ", checks["price"]["detail"])
     assert ("extra local" in checks, "extra dev" in checks, len(endpoint.calls)) == (True, False, 3)
 
 

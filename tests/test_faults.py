@@ -299,7 +299,8 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=5), max_size=14).map("".join))
 def test_any_reply_is_a_design_that_the_log_can_hold_or_is_invalid(reply):
     suite = Suite(name="s", grader=GraderSpec(name="exact"))
-    brief = RunInfo(Settings(model="m"), suite, make_grader(suite.grader), {})
+    models = (settings := Settings(model="m")).cast(proposer=True, judge=False)
+    brief = RunInfo(settings, models, suite, make_grader(suite.grader), {})
     parent = Candidate(program=sums.program(1), layers=(Layer(pre_process="x = 1"),))
     reply = well_formed(reply)
     assert canonical_json(read_injection(reply, parent, python=True, bash=True).applied_to(parent))

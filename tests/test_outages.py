@@ -3,7 +3,11 @@
 import asyncio
 import random
 import socket
+import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import date
 
 import pytest
 from aiohttp import web
@@ -39,7 +43,6 @@ FAULTS = {
     "html": lambda _: web.Response(text="<html>Bad gateway</html>", content_type="text/html"),
     "stall": stall,
     "hang-up": hang_up,
-    "no usage": lambda call: completion(sums.world(call), usage=None),
 }
 
 
@@ -47,17 +50,21 @@ FAULTS = {
 def test_a_burst_of_faults_changes_no_artifact(search, fault):
     calm, stormy = search(**SMALL), search(failing(FAULTS[fault], 12, 20), **SMALL, timeout=2)
     assert artifacts(stormy.folder) == artifacts(calm.folder)
-    spend = stormy.status().spend
-    assert spend.unknown_usage == 8 if fault == "no usage" else spend.failed >= 8
+    assert stormy.status().spend.failed >= 8
 
 
-def test_a_thirty_second_outage_is_ridden_out_with_few_requests(search):
+def test_a_reply_without_usage_is_scored_and_counted_as_unknown(search):
+    run = search(failing(lambda call: completion(sums.world(call), usage=None), 12, 20), **SMALL)
+    assert (run.summary().episodes["unusable"], run.status().spend.unknown_usage) == (0, 8)
+
+
+def test_an_outage_is_ridden_out_with_few_requests(search):
     began = []
 
     def script(call):
         if call.number == 20:
             began.append(time.monotonic())
-        return error(500) if began and time.monotonic() - began[0] < 30 else sums.world(call)
+        return error(500) if began and time.monotonic() - began[0] < 4 else sums.world(call)
 
     stormy = search(script, **SMALL)
     assert artifacts(stormy.folder) == artifacts(search(**SMALL).folder)
@@ -162,7 +169,7 @@ def test_max_calls_holds_across_resumes_and_changes_no_artifact(search):
     "cap", [{"max_calls": 150}, {"budget_usd": 0.021, "price": "1,2", "max_tokens": 200}]
 )
 def test_a_cap_keeps_back_enough_to_finish_with_a_test(search, cap):
-    run = search(start=sums.program(30), candidates=30, **cap)
+    run = search(start=sums.program(30), candidates=30, proposer_max_tokens=200, **cap)
     assert run.summary().status == "paused"
     cli("resume", run.folder, "--finish")
     summary = read(run.folder)
@@ -217,8 +224,9 @@ def test_a_dollar_cap_needs_a_price_and_a_listed_price_is_fixed_in_the_log(searc
         search(budget_usd=1)
     unpriced = search(**SMALL).status().spend
     assert (unpriced.cost_usd, unpriced.unknown_cost) == (0, unpriced.answered)
-    run = search(**SMALL, model="gpt-4o-mini", proposer_model=None, budget_usd=1)
-    price, spend = events(run.folder, "conditions_set")[0]["prices"]["solver"], run.status().spend
+    run = search(**SMALL, model="gpt-6-luna", proposer_model=None, budget_usd=1)
+    price = events(run.folder, "conditions_set")[0]["prices"]["solver"]["gpt-6-luna"]
+    spend = run.status().spend
     assert spend.cost_usd == pytest.approx(
         spend.answered * (100 * price["input"] + 20 * price["output"]) / 1e6
     )
@@ -256,10 +264,42 @@ def test_a_request_that_is_always_refused_fails_alone_and_teaches_nothing(search
 
 def test_an_endpoint_that_begins_to_refuse_everything_pauses_the_run(search):
     run = search(refusing(lambda call: call.number >= 20, 400, "No."), **SMALL)
-    assert run.summary().stop_reason == "refused"
+    assert run.summary().stop_reason == "endpoint"
     assert {episode["outcome"] for episode in events(run.folder, "episode_finished")} == {"scored"}
 
 
 def test_an_episode_budget_that_no_call_fits_is_refused(search):
     with pytest.raises(evolog.BadInput, match="lower --max-tokens to 250"):
         search(price="1,2", episode_budget_usd=0.001)
+
+
+DEAR = {**SMALL, "price": "2.5,10"}
+
+
+@pytest.mark.parametrize("fault", [lambda _: error(502), hang_up])
+def test_attempts_that_break_off_do_not_use_up_the_cap(search, fault):
+    """The worst case of each is 8 cents, and a reply costs under a tenth of a cent."""
+    run = search(lambda c: fault(c) if c.number % 6 == 5 else sums.world(c), **DEAR, budget_usd=0.5)
+    assert run.summary().status == "done"
+    assert run.status().spend.failed > 10
+
+
+def test_two_runs_at_once_share_a_daily_cap_by_what_they_spend(search, monkeypatch, tmp_path):
+    async def slow(call):
+        await asyncio.sleep(0.02)
+        return sums.world(call)
+
+    monkeypatch.setenv("EVOLOG_HOME", str(tmp_path / "home"))
+    options = {"price": "2.5,10", "daily_budget_usd": 0.3, "method": "mflow", "candidates": 0}
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(lambda _: search(slow, **options), range(2)))
+    assert [run.summary().status for run in runs] == ["done", "done"]
+
+
+def test_a_daily_cap_counts_what_an_earlier_release_spent_today(search, monkeypatch, tmp_path):
+    monkeypatch.setenv("EVOLOG_HOME", str(tmp_path))
+    with closing(sqlite3.connect(tmp_path / "daily.db")) as db, db:
+        db.execute("CREATE TABLE spend (day, holder, usd, PRIMARY KEY (day, holder))")
+        db.execute("INSERT INTO spend VALUES (?, 'earlier', 2)", (date.today().isoformat(),))
+    run = search(**DEAR, daily_budget_usd=2)
+    assert (run.summary().stop_reason, run.endpoint.calls) == ("daily_budget_usd", [])

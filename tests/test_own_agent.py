@@ -11,6 +11,7 @@ import sys
 import textwrap
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import httpx2
@@ -160,6 +161,55 @@ def test_metan_stacks_layers_on_a_notebooks_function(search, tmp_path):
     evolog.evaluate(run.folder, unseen, out=tmp_path / "scored", **given)
     assert read(tmp_path / "scored")["score"] == 1
     assert evolog.load_bundle(run.folder, **given)("What is 40 + 2?") == "42"
+
+
+def test_an_async_agent_shares_its_lock_and_client_between_episodes_and_runs(measure):
+    limit, link = asyncio.Semaphore(2), httpx2.AsyncClient(trust_env=False)
+
+    async def agent(question, gateway):
+        client = openai.AsyncOpenAI(**gateway, http_client=link)
+        async with limit:
+            return (await client.responses.create(model="mine", input=question)).output_text
+
+    for _ in range(2):
+        assert outcomes(measure(count=6, agent=agent, concurrency=8)) == ["scored"] * 6
+
+
+def test_an_async_agent_may_block_exit_or_overrun_while_it_holds_a_lock(measure):
+    lock = asyncio.Lock()
+
+    async def agent(question, gateway):
+        async with lock:
+            reply = simple(question, gateway)
+            await asyncio.sleep(600 * (" 0 " in question))
+            return sys.exit() if " 1 " in question else reply
+
+    run = measure(count=4, agent=agent, concurrency=1, agent_timeout=1.5)
+    assert sorted(outcomes(run)) == ["failed", "failed", "scored", "scored"]
+
+
+def test_an_async_agent_that_waits_on_another_loop_is_not_scored(measure):
+    async def agent(question, gateway):
+        simple(question, gateway)
+        return await elsewhere.create_future()
+
+    with closing(asyncio.new_event_loop()) as elsewhere:
+        run = measure(agent=agent)
+    assert (run.summary().stop_reason, outcomes(run)) == ("agent", [])
+
+
+def test_an_incident_is_no_score_and_a_task_that_is_never_answered_is_set_aside(measure):
+    def script(call):
+        if " 3 " in call.prompt:
+            return error(429, "Request too large")
+        return "" if is_down and call.number > 4 else sums.solve(call)
+
+    is_down = True
+    run = measure(script, 6, agent=simple, concurrency=1)
+    assert (run.summary().stop_reason, set(outcomes(run))) == ("endpoint", {"scored"})
+    is_down = False
+    assert len(evolog.resume(run.folder, agent=simple).summary().set_aside) == 1
+    assert sorted(outcomes(run)) == [*["scored"] * 5, "unmeasured"]
 
 
 def test_the_in_process_example(serve, tmp_path, monkeypatch, capsys):
@@ -608,7 +658,7 @@ def test_a_prompt_that_is_never_sent_is_pointed_out(measure, caplog, monkeypatch
         ({"agent": simple, "agent_timeout": 0}, "--agent-timeout"),
         ({"agent": simple, "prompts": {"system": " "}}, "some text"),
         ({"agent": simple, "prompts": {"a": "Same.", "b": "Same."}}, "same text"),
-        ({"prompts": {"system": "Be brief."}}, "needs your own agent"),
+        ({"prompts": {"a": "Be brief.", "b": "Be kind."}}, "--agent"),
     ],
 )
 def test_bad_input_is_refused(measure, given, message):

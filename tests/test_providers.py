@@ -30,6 +30,11 @@ def refusing(status, **details):
     return lambda _: error(status, {"error": details})
 
 
+def ollama(prompt_tokens):
+    usage = USAGE | {"prompt_tokens": prompt_tokens}
+    return lambda _: completion("5", usage=usage) | {"system_fingerprint": "fp_ollama"}
+
+
 def raw(body, status=200, content_type="application/json"):
     return lambda _: web.Response(body=body, status=status, content_type=content_type)
 
@@ -83,6 +88,7 @@ COSTS = {
         {"completion_tokens_details": {"reasoning_tokens": 15}, "total_tokens": 120},
         300e-6,
     ),
+    "openai: cache writes": ({"prompt_tokens_details": {"cache_write_tokens": 80}}, 320e-6),
     "deepseek: cache hits": ({"prompt_cache_hit_tokens": 50}, 255e-6),
     "openrouter: its own figure": ({"cost": 0.5}, 0.5),
     "openrouter: the caller's upstream key": (
@@ -103,6 +109,14 @@ def test_cost(infer, usage, cost_usd):
 
 UNUSABLE = {
     "openai: reasoning used the cap": (lambda _: completion("", "length"), "cut_off"),
+    "openai: the cap as a 400": (
+        refusing(400, message="Stopped because max_tokens or model output limit was reached."),
+        "cut_off",
+    ),
+    "openai: too large for the rate limit": (
+        refusing(429, message="Request too large for mine on tokens per min"),
+        "unanswered",
+    ),
     "openai: null content": (lambda _: completion(None), "blank"),
     "openai: refusal": (lambda _: completion(None, refusal="I cannot."), "filtered"),
     "openai: overlong": (refusing(400, code="context_length_exceeded"), "too_long"),
@@ -157,13 +171,8 @@ UNUSABLE = {
         refusing(500, type="server_error", message="Context size has been exceeded."),
         "too_long",
     ),
-    "ollama: a prompt cut silently": (
-        lambda _: (
-            completion("5", usage=USAGE | {"prompt_tokens": 2048})
-            | {"system_fingerprint": "fp_ollama"}
-        ),
-        "too_long",
-    ),
+    "ollama: a prompt cut silently": (ollama(1500), "too_long"),
+    "ollama: a prompt cut to just its context": (ollama(3072), "too_long"),
     "lm studio: only reasoning": (lambda _: completion("", reasoning_content="5"), "blank"),
     "lm studio: overlong in a 200": (
         lambda _: {"error": "The model is loaded with a context length of only 4096 tokens"},
@@ -178,8 +187,8 @@ def test_what_the_request_caused_is_an_unusable_reply(request, infer, script, pr
     with pytest.raises(evolog.EvologError, match=rf"unusable reply \({problem}\)"):
         infer(script)
     # A 500 that speaks of the context may only mean a full server, so it is tried alone first.
-    too_long = 6 if "as a 500" in request.node.name else 1
-    assert len(infer.calls) == (too_long if problem == "too_long" else 2)
+    once = 6 if "as a 500" in request.node.name else 1
+    assert len(infer.calls) == (once if problem in ("too_long", "cut_off") else 2)
 
 
 LASTING = {
@@ -188,6 +197,10 @@ LASTING = {
     "deepseek, openrouter: 402": (refusing(402, message="Pay."), "account"),
     "openrouter: 402 in a 200": (refusing(200, code=402), "account"),
     "anthropic: no credit": (refusing(400, message="Your credit balance is too low"), "account"),
+    "anthropic: spend limit": (
+        refusing(400, message="You have reached your specified API usage limits."),
+        "account",
+    ),
     "azure: no such deployment": (refusing(404, code="DeploymentNotFound"), "refused"),
     "deepseek: no such model": (refusing(400, message="Model Not Exist"), "refused"),
     "gemini: a bad key as a 400": (
@@ -329,6 +342,65 @@ def test_a_price_that_varies_with_the_hour_is_taken_at_its_highest(infer):
     }
     answer = infer(lambda _: "5", model="deepseek-v4-pro", price=None)
     assert answer.cost_usd == pytest.approx(float(max(costs)))
+
+
+@pytest.mark.parametrize("prompt_tokens", [1000, 400_000])
+def test_a_listed_price_has_its_tiers_and_cache_writes(infer, prompt_tokens):
+    model, written = "gpt-6-luna", prompt_tokens // 2
+    listed = genai_prices.Usage(
+        input_tokens=prompt_tokens, cache_write_tokens=written, output_tokens=20
+    )
+    details = {"prompt_tokens_details": {"cache_write_tokens": written}}
+    usage = USAGE | {"prompt_tokens": prompt_tokens} | details
+    answer = infer(lambda _: completion("5", usage=usage), model=model, price=None)
+    assert answer.cost_usd == pytest.approx(
+        float(genai_prices.calc_price(listed, model).total_price)
+    )
+
+
+def test_a_stop_that_the_model_refuses_is_left_out(infer):
+    def script(call):
+        return (
+            error(400, "'stop' is not supported with this model.") if "stop" in call.body else "5"
+        )
+
+    assert infer(script, model_options={"stop": ["Q:"]}).text == "5"
+
+
+def test_a_long_prompt_that_ollama_reads_whole_is_answered(infer):
+    assert infer(ollama(3500)).text == "5"
+
+
+def test_a_proposer_whose_prompt_ollama_cuts_pauses_with_the_remedy(search):
+    def script(call):
+        usage = USAGE | {"prompt_tokens": min(len(call.text) // 4, 2048)}
+        return completion(sums.world(call), usage=usage) | {"system_fingerprint": "fp_ollama"}
+
+    start = f"# {'Think it over. ' * 200}\n{program()}"
+    status = search(script, start=start, method="mflow").status()
+    assert status.stop_reason == "starved"
+    assert "--proposer-model" in status.message and "OLLAMA_CONTEXT_LENGTH" in status.message
+
+
+def test_the_proposer_and_the_judge_are_not_held_to_the_solvers_short_answers(search):
+    def script(call):
+        return '{"reasoning": "Fine.", "score": "1"}' if call.model == "judge" else sums.world(call)
+
+    judged = {"grader": "judge", "rubric": "Is it right?", "judge_model": "judge"}
+    limits = {"response_format": {"type": "text"}, "stop": ["."], "seed": 7}
+    options = {"max_tokens": 24, "model_options": limits, "proposer_model": None, **judged}
+    run = search(script, sums.tasks(4), program(), method="mflow", candidates=1, **options)
+    calls = [call for call in run.endpoint.calls if not call.is_preflight]
+    solving = [call.body for call in calls if call.prompt.startswith("What is")]
+    others = [call for call in calls if call.body not in solving]
+    assert {(body["max_tokens"], *body["stop"]) for body in solving} == {(24, ".")}
+    assert {
+        (c.model, c.body["max_tokens"], c.body.get("seed"), "stop" in c.body) for c in others
+    } == {
+        ("solver", 8192, 7, False),
+        ("judge", 8192, None, False),
+    }
+    assert all(call.body.get("response_format") != limits["response_format"] for call in others)
 
 
 def test_a_first_request_suits_ollama_lm_studio_and_gemini(infer):

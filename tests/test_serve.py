@@ -4,13 +4,14 @@ import asyncio
 import gc
 import json
 import signal
+import threading
 
 import httpx2
 import openai
 import pytest
 
 import evolog
-from evolog.api import serving as server
+from evolog.bridge import serving as server
 from evolog.bridge.serving import serving
 from tests.support import sums
 from tests.support.endpoint import completion, error
@@ -78,7 +79,9 @@ def test_the_command_serves_the_openai_sdk(serve, bundle):
                 with client.chat.completions.stream(**asked, stream_options=usage) as stream:
                     streamed = stream.get_final_completion()
                 with pytest.raises(openai.BadRequestError, match="empty"):
-                    client.chat.completions.create(model="", messages=[{"role": "user"}])
+                    client.chat.completions.create(
+                        model="", messages=[{"role": "user", "content": " "}]
+                    )
         finally:
             process.send_signal(signal.SIGTERM)
         assert process.wait() == 0
@@ -88,13 +91,19 @@ def test_the_command_serves_the_openai_sdk(serve, bundle):
     assert "the-clients-key" not in str([call.request.headers for call in endpoint.calls])
 
 
-def test_a_conversation_becomes_one_question(talk):
+def test_a_conversation_reaches_the_model_as_turns(talk):
     messages = [
         {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "Hello."},
+        {"role": "assistant", "content": "Hello."},
         {"role": "user", "content": [{"type": "text", "text": "What is 1 + 2?"}]},
     ]
     _, endpoint = talk(lambda client: post(client, messages=messages))
-    assert endpoint.calls[0].prompt == "system: Be brief.\n\nuser: What is 1 + 2?"
+    assert [message["content"] for message in endpoint.calls[0].body["messages"]] == [
+        "Be brief.\n\nPlan.",
+        *["Hello."] * 2,
+        "What is 1 + 2?",
+    ]
 
 
 def test_unknown_usage_is_not_zero(talk):
@@ -160,6 +169,38 @@ def test_it_outlasts_an_outage_and_a_failure_and_holds_a_cap(talk):
     codes, endpoint = talk(conversation, lambda _: state["reply"](), max_calls=6)
     assert codes == [(503, "refused"), (500, "no_answer"), (200, None), (503, "max_calls")]
     assert len(endpoint.calls) == 6
+
+
+def test_nothing_more_is_sent_for_clients_that_have_gone(talk):
+    async def slow(call):
+        arrived.set()
+        await asyncio.sleep(0 if "Next" in call.prompt else 30)
+        return "Answer: 1"
+
+    async def conversation(client):
+        leaving = asyncio.gather(*(post(client) for _ in range(12)))
+        await asyncio.to_thread(arrived.wait)
+        await asyncio.sleep(0.5)
+        leaving.cancel()
+        await asyncio.sleep(0.2)
+        return await post(client, messages=[{"role": "user", "content": "Next"}])
+
+    arrived = threading.Event()
+    reply, endpoint = talk(conversation, slow, concurrency=2)
+    assert reply.status_code == 200
+    assert sum("Next" not in call.prompt for call in endpoint.calls) < 8
+
+
+@pytest.mark.parametrize("fault", [lambda: error(429, retry_after="3600"), lambda: error(503)])
+def test_every_client_hears_of_an_outage_soon_and_is_served_after_it(talk, fault):
+    state = {"reply": fault}
+
+    async def conversation(client):
+        during = await asyncio.gather(*(post(client) for _ in range(40)))
+        state["reply"] = lambda: "Answer: 1"
+        return {reply.status_code for reply in during}, (await post(client)).status_code
+
+    assert talk(conversation, lambda _: state["reply"](), outage_timeout=0.3)[0] == ({503}, 200)
 
 
 def test_requests_beyond_its_room_are_told_to_wait(talk, monkeypatch):
@@ -266,7 +307,7 @@ def test_a_bundle_cannot_name_host_code(serve, bundle, tmp_path):
 )
 def test_a_risky_setting_must_be_the_users_own(serve, bundle, tmp_path, theirs, own):
     endpoint, path = serve(), bundle(**theirs)
-    message = f"--{next(iter(own)).replace('_', '-')}|local extra"
+    message = f"--{next(iter(own)).replace('_', '-')}|local extra|cannot set n"
     with pytest.raises(evolog.BadInput, match=message):
         evolog.load_bundle(path, base_url=endpoint.url)
     with pytest.raises(evolog.BadInput, match=message):

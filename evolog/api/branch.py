@@ -325,7 +325,7 @@ def _replaced_replies(setup: Setup) -> Callable[[Event], bool]:
 
     def is_stale(event: Event) -> bool:
         if isinstance(event, ModelServed):
-            return event.model in newest
+            return event.served != newest.get(event.model, event.served)
         return isinstance(event, CallStarted | CallAnswered | CallFailed) and event.key in stale
 
     return is_stale

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from evolog.bridge.host_code import HostCode
-from evolog.engine.sender import Connections, ModelConnection
 from evolog.errors import BadInput
 from evolog.events.candidates import AgentSpec, EpisodeRules
 from evolog.events.lifecycle import LOGIC_VERSION, ConditionsSet, RunStarted
@@ -15,7 +14,14 @@ from evolog.events.models import Models, Price, Prices, Role
 from evolog.events.tasks import Suite
 from evolog.keys import setting
 from evolog.log.reader import Log
-from evolog.models.access import OPENAI_URL, Access, checked_url, find_access
+from evolog.models.access import (
+    OPENAI_URL,
+    Access,
+    Connections,
+    ModelConnection,
+    checked_url,
+    find_access,
+)
 from evolog.models.chat import Model
 from evolog.models.throttle import Throttle
 from evolog.options import Conditions

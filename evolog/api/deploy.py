@@ -23,6 +23,7 @@ from evolog.engine.effects import DirectEffects
 from evolog.engine.sender import Sender
 from evolog.events import Event
 from evolog.events.candidates import Bundle
+from evolog.events.effects import Phase
 from evolog.events.models import Role
 from evolog.projections.spend import Spend
 from evolog.runtime.deployed import Answer, Connection, Question, task_for
@@ -54,9 +55,7 @@ class Agent:
         self._rules = settings.rules()
         self._prices = self._endpoints.prices(self._rules, {})
         # Only a script can be tried. A judge's calls, say, would pass the cap on calls.
-        can_attempt = (
-            bundle.suite.problems and make_grader(bundle.suite.grader).language is not None
-        )
+        can_attempt = bool(make_grader(bundle.suite.grader).language and bundle.suite.problems)
         self._suite = bundle.suite.model_copy(update={"problems": can_attempt})
         self._examples = Examples([(example.prompt, example.answer) for example in bundle.examples])
         self._meter = _Meter()  # Kept between questions, so that a cap covers them all.
@@ -129,5 +128,5 @@ class _Meter:
     async def commit(self) -> None:
         pass
 
-    def working_request(self, role: Role, model: str) -> None:
+    def working_request(self, role: Role, model: str, phase: Phase | None) -> None:
         return None

@@ -18,10 +18,11 @@ from evolog.bridge.host_code import HostCode
 from evolog.concurrency import blocking
 from evolog.engine import rescoring
 from evolog.engine.effects import RecordedEffects, ReplyCache
+from evolog.engine.incidents import model_changed
 from evolog.engine.journal import Journal
 from evolog.engine.run import OpenRun
 from evolog.engine.search import Search
-from evolog.engine.sender import Sender, model_changed
+from evolog.engine.sender import Sender
 from evolog.errors import BadInput, Paused
 from evolog.events import Event
 from evolog.events.effects import CallAnswered

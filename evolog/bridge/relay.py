@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from evolog.bridge.wire import Refusal
 from evolog.canonical import digest
 from evolog.errors import Catchable, Paused, ProgramFailed
+from evolog.keys import without_keys
 from evolog.models.chat import Reply, Request, with_images
 from evolog.runtime.calls import Unusable
 from evolog.runtime.host import Host
@@ -155,7 +156,9 @@ class Relay:
         return call.reply.result()
 
     def _rewritten(self, request: Request) -> Request:
-        messages, extra = self._reworded(request.messages), self._reworded(request.extra)
+        messages, extra = without_keys(
+            (self._reworded(request.messages), self._reworded(request.extra))
+        )
         if images := self._host.task.all_images:
             for position, message in enumerate(messages):
                 if message["role"] == "user" and isinstance(message.get("content"), str):

@@ -5,14 +5,15 @@ Each run has a lane of the gateway to itself, and cancelling it ends the process
 
 import asyncio
 import json
+import re
 import signal
 import sys
 import threading
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol
 
 from evolog.bridge.children import MAX_OUTPUT_BYTES, Child, Children
@@ -25,6 +26,8 @@ from evolog.text import clip
 from evolog.user_code import Function
 
 _LOAD_LIMIT_S = 300
+_OTHER_LOOP = re.compile(r"^raised RuntimeError: .*(different (event )?loop|inside a task)")
+_loop_lock = threading.Lock()
 _FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
 
 
@@ -154,17 +157,56 @@ class Threads:
         lane, outcome = self.gateway.open_lane(relay), Future[Outcome]()
         call = partial(self.function, prompt, gateway={"base_url": lane.url, "api_key": lane.token})
 
+        awaited: list[Future[Any]] = []
+
+        def finish(coroutine: Coroutine[Any, Any, Any]) -> object:
+            awaited.append(
+                asyncio.run_coroutine_threadsafe(_without_exit(coroutine), _agent_loop())
+            )
+            return awaited[0].result()
+
         def work() -> None:
             if outcome.set_running_or_notify_cancel():
-                with asyncio.Runner() as runner:
-                    outcome.set_result(outcome_of(call, runner))
+                outcome.set_result(outcome_of(call, finish))
 
         # Not the loop's own pool: agents that filled it would wait on calls that need it.
         threading.Thread(target=work, name="evolog-agent", daemon=True).start()
         try:
-            return _result(await asyncio.wrap_future(outcome))
+            ended = await asyncio.wrap_future(outcome)
         finally:
             self.gateway.close_lane(lane)
+            for future in awaited:  # It may hold a lock that the agent's other runs need.
+                future.cancel()
+        if _OTHER_LOOP.search(ended.error or ""):
+            raise Paused(
+                "agent",
+                f"The agent {ended.error}. It runs on an event loop of its own, so create its "
+                "clients and locks inside it, or do not use them elsewhere.",
+            )
+        return _result(ended)
+
+
+def _agent_loop() -> asyncio.AbstractEventLoop:
+    """The one loop of all async agents, to which the locks and clients that they share are bound.
+
+    It is not the engine's, which an agent that blocks would keep from answering its calls.
+    """
+    with _loop_lock:
+        return _started_loop()
+
+
+@cache
+def _started_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="evolog-agents", daemon=True).start()
+    return loop
+
+
+async def _without_exit(coroutine: Coroutine[Any, Any, Any]) -> object:
+    try:
+        return await coroutine
+    except (SystemExit, KeyboardInterrupt) as error:  # Either would stop the loop.
+        raise RuntimeError(repr(error)) from None
 
 
 def _pointed_at(lane: Lane, variables: dict[str, str]) -> dict[str, str]:

@@ -8,13 +8,14 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
 from evolog.errors import BadInput
+from evolog.keys import without_keys
 from evolog.text import clip, well_formed
 from evolog.user_code import Loader
 
@@ -27,17 +28,20 @@ class Outcome(NamedTuple):
     error: str | None = None
 
 
-def outcome_of(call: Callable[[], object], runner: asyncio.Runner) -> Outcome:
+def outcome_of(
+    call: Callable[[], object], finish: Callable[[Coroutine[Any, Any, Any]], object]
+) -> Outcome:
     """Call a sync or async agent. A sync one is free to run an event loop of its own."""
     try:
         result = call()
         if inspect.iscoroutine(result):
-            result = runner.run(result)
+            result = finish(result)
         if result is None:
             return Outcome(error="returned nothing")
         text = result if isinstance(result, str) else to_json(result, fallback=str).decode()
     except BaseException as error:
-        return Outcome(error=clip(well_formed(f"raised {type(error).__name__}: {error}"), 2000))
+        said = without_keys(f"raised {type(error).__name__}: {error}")
+        return Outcome(error=clip(well_formed(said), 2000))
     return Outcome(well_formed(text))
 
 
@@ -57,7 +61,7 @@ def _main(reference: str) -> None:
     report(Outcome())
     runner = asyncio.Runner()  # One loop, to which a client made at import time stays bound.
     for line in tasks:
-        report(outcome_of(partial(function, json.loads(line)), runner))
+        report(outcome_of(partial(function, json.loads(line)), runner.run))
     return None
 
 

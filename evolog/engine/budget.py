@@ -111,9 +111,11 @@ class _DailyLedger:
         (mark := home() / "spending" / self._holder).mkdir(parents=True)
         self._open.callback(mark.rmdir)
         self._open.enter_context(locked(mark))
-        columns = "day, holder, usd, reserved_usd, has_calls, PRIMARY KEY (day, holder)"
+        columns = "day, holder, usd, PRIMARY KEY (day, holder)"
         db = open_database("daily.db", f"CREATE TABLE IF NOT EXISTS spend ({columns})")
         self._open.callback(db.close)
+        # A table of its own, since earlier releases share the first.
+        db.execute("CREATE TABLE IF NOT EXISTS reserved (holder PRIMARY KEY, spare_usd)")
         return db
 
     def claim(self, usd: float, cap_usd: float) -> bool:
@@ -127,14 +129,15 @@ class _DailyLedger:
         own = max(spend.held_usd - self._opening_usd, 0)
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            query = """SELECT holder, usd, reserved_usd, has_calls FROM spend
+            query = """SELECT holder, usd, spare_usd FROM spend LEFT JOIN reserved USING (holder)
                 WHERE day = ? AND holder != ?"""
             others = self._db.execute(query, row).fetchall()
-            live = [spare for holder, _, spare, busy in others if busy and _is_alive(holder)]
+            live = [spare for holder, _, spare in others if spare is not None and _is_alive(holder)]
             fits: bool = sum(other[1] for other in others) + sum(live) + own + usd <= cap_usd
             claimed, spare = usd * fits, spend.spare_usd
-            figures = (own - spare, spare + claimed, bool(spend.in_flight or claimed))
-            self._db.execute("REPLACE INTO spend VALUES (?, ?, ?, ?, ?)", (*row, *figures))
+            reserved = spare + claimed if spend.in_flight or claimed else None
+            self._db.execute("REPLACE INTO spend VALUES (?, ?, ?)", (*row, own - spare))
+            self._db.execute("REPLACE INTO reserved VALUES (?, ?)", (self._holder, reserved))
         self.others_reserve = bool(live)
         return fits
 

@@ -10,9 +10,9 @@ import orjson
 from pydantic import JsonValue
 
 from evolog.canonical import canonical_json, digest
-from evolog.engine.incidents import UnusableReplyMonitor, starved
+from evolog.engine.incidents import SAMPLE_QUESTION, SAMPLE_REQUEST, UnusableReplyMonitor, starved
 from evolog.engine.journal import Journal
-from evolog.engine.sender import SAMPLE_QUESTION, SAMPLE_REQUEST, Sender
+from evolog.engine.sender import Sender
 from evolog.errors import Paused
 from evolog.events.effects import CallAnswered, EffectRecorded
 from evolog.events.models import Models, Role

@@ -169,14 +169,11 @@ class Evaluator:
             ending = self._ending(failure)
         else:
             ending = await self._grade(host, result)
-        if host.calls.unanswered and await self._is_unanswerable(
-            host, min(host.calls.unanswered) or None
+        if await self._is_unanswerable(host) or (
+            ending["failure"] == "judge" and await self._is_unjudgeable(host)
         ):
-            ending = self._graded(
-                "unmeasured",
-                "unanswered",
-                Grade(score=0, feedback="The endpoint never answered this task."),
-            )
+            nothing = Grade(score=0, feedback="The endpoint never answered this task.")
+            ending = self._graded("unmeasured", "unanswered", nothing)
         draws = host.calls.draws
         tokens = total(draw.tokens for draw in draws)
         return EpisodeFinished(
@@ -200,8 +197,11 @@ class Evaluator:
             return self._graded("unusable", cause.problem, nothing)
         return self._graded("failed", failure.kind, nothing)
 
-    async def _is_unanswerable(self, host: Host, model: str | None) -> bool:
+    async def _is_unanswerable(self, host: Host) -> bool:
         """Whether the task alone gets no answer either. Otherwise the candidate is at fault."""
+        if not host.calls.unanswered:
+            return False
+        model = min(host.calls.unanswered) or None
         request = Request(task_messages(host.task, host.task.prompt), model=model)
         try:
             await CallScope(self.runtime.effects, f"alone:{host.task.id}", host.caller).ask(request)
@@ -209,11 +209,19 @@ class Evaluator:
             return unusable.problem == "unanswered"
         return False
 
+    async def _is_unjudgeable(self, host: Host) -> bool:
+        """Whether the judge's endpoint will not take this task even with the shortest answer."""
+        try:
+            await Solution(host, "No answer.").grade()
+        except Unscorable as error:
+            return isinstance(cause := error.__cause__, Unusable) and cause.problem == "unanswered"
+        return False
+
     async def _grade(self, host: Host, result: str) -> dict[str, Any]:
         solution = Solution(host, result)
         try:
             grade = await solution.grade(final=True)
-        except (Unusable, Unscorable) as error:
+        except Unscorable as error:
             return self._graded("unusable", "judge", Grade(score=0, feedback=str(error)))
         solution.settle()
         if label := self.runtime.grader.label_given(host.task, result, grade.score):

@@ -14,6 +14,7 @@ from evolog.errors import EvologError
 from evolog.events import Event
 from evolog.events import decisions as d
 from evolog.events.decisions import Command, Decision
+from evolog.events.effects import Phase
 from evolog.events.models import Role
 from evolog.log.reader import Log, Record
 from evolog.log.writer import LogWriter
@@ -95,8 +96,8 @@ class Journal:
         if self._writer:
             await self._writer.commit()
 
-    def working_request(self, role: Role, model: str) -> Request | None:
-        if (call := working_call(self.log, role, model)) is None:
+    def working_request(self, role: Role, model: str, phase: Phase | None) -> Request | None:
+        if (call := working_call(self.log, role, model, phase)) is None:
             return None
         messages = [
             orjson.loads(m.content) if m.role == "json" else m.model_dump() for m in call.messages

@@ -8,11 +8,10 @@ from evolog.concurrency import both, together
 from evolog.engine import held_out
 from evolog.engine.desk import Desk
 from evolog.engine.hard import filter_hard
-from evolog.engine.incidents import starved
+from evolog.engine.incidents import SAMPLE_REQUEST, starved
 from evolog.engine.method import Method, Proposal
 from evolog.engine.run import OpenRun
 from evolog.engine.scoreboard import Column, Scoreboard
-from evolog.engine.sender import SAMPLE_REQUEST
 from evolog.events import decisions as d
 from evolog.events.effects import CallAnswered
 from evolog.events.tasks import Split, Task

@@ -66,7 +66,7 @@ class CallAnswered(Event):
     usage: Usage | None = None
     cost_usd: float | None = None
     model: str | None = None
-    """The model that the reply names, if that is not the name that was asked for."""
+    """The model that the reply names."""
     confidence: float | None = None
     reused: bool | None = None
     """The reply came from an earlier run's `--hard` pass."""

@@ -1,15 +1,18 @@
 """Which endpoint, key and price each role uses. A key goes only to the endpoint it is for."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
 from evolog.errors import BadInput
-from evolog.events.models import LOCAL_PREFIX, Price, Role
+from evolog.events.models import LOCAL_PREFIX, ModelSettings, Price, Role
 from evolog.keys import setting
-from evolog.models.chat import Model
+from evolog.models.chat import Model, Request
+from evolog.models.dialect import token_cap
 from evolog.models.local import LocalModel, require_local_extra
-from evolog.models.prices import listed_price
+from evolog.models.prices import listed_price, worst_case_usd
+from evolog.models.throttle import Throttle
 from evolog.options import Conditions
 
 OPENAI_URL = "https://api.openai.com/v1"
@@ -47,6 +50,24 @@ class Access:
         from evolog.models.endpoint import Endpoint  # Importing openai takes half a second.
 
         return Endpoint(self.url, self.key, timeout_s, main=self.main)
+
+
+@dataclass
+class ModelConnection:
+    """One role's way to one model. Roles that share an endpoint share its client and throttle."""
+
+    settings: ModelSettings
+    client: Model
+    throttle: Throttle
+    price: Price | None
+
+    def worst_case_usd(self, request: Request) -> float | None:
+        cap = token_cap(request, self.settings)
+        return worst_case_usd(request, cap, self.price) if self.price else None
+
+
+Connections = Mapping[tuple[Role, str | None], ModelConnection]
+"""By role and model. Under None is the role's first."""
 
 
 def find_access(

@@ -16,6 +16,7 @@ FaultKind = Literal[
     "rate_limit",
     "account",
     "refused",
+    "forbidden",
     "bad_request",
     "crowded",
     "too_large",

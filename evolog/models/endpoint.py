@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from functools import cache
 from typing import Any, cast
@@ -19,6 +20,7 @@ from evolog.models.dialect import as_asked, quirk_behind, request_body
 from evolog.models.replies import read_completion, read_error
 
 MAX_RESPONSE_BYTES = 8 * 2**20
+_QUICK_REPLY_S = 5.0
 _ERROR_BYTES = 20_000
 _SHORTEST_HIDDEN_KEY = 4
 _BEFORE_SENDING = (
@@ -38,6 +40,7 @@ class Endpoint:
         self.quirks: set[str] = set()
         self._key = key
         self._timeout_s = timeout_s
+        self._slowest_s = _QUICK_REPLY_S
         parts = urlsplit(url)
         headers: dict[str, Any] = {}
         if not main:
@@ -65,14 +68,20 @@ class Endpoint:
         )
 
     async def send(self, request: Request, settings: ModelSettings) -> Reply:
-        body = request_body(request, settings, self.quirks)
+        body, sent_at = request_body(request, settings, self.quirks), time.monotonic()
         try:
-            return as_asked(await self._post(orjson.dumps(body), request), request, settings)
+            reply = await self._post(orjson.dumps(body), request)
         except Fault as fault:
+            # An attempt that took far longer than any reply may also have cost far more.
+            fault.ran_on |= fault.maybe_billed and time.monotonic() - sent_at > 2 * self._slowest_s
             quirk = quirk_behind(str(fault), request, settings, body)
-            if fault.kind == "bad_request" and quirk:
+            # The refused field may be among the user's own options, which no quirk takes out.
+            reworded = quirk and request_body(request, settings, {*self.quirks, quirk}) != body
+            if fault.kind == "bad_request" and reworded:
                 fault.kind, fault.quirk = "dialect", quirk
             raise
+        self._slowest_s = max(self._slowest_s, time.monotonic() - sent_at)
+        return as_asked(reply, request, settings)
 
     async def ping(self) -> None:
         status, body, headers = await self._exchange(self._client.get("/models", cast_to=bytes))
@@ -114,7 +123,7 @@ class Endpoint:
         said = self._without_key(str(error).encode(errors="replace")).decode()
         if isinstance(error, _BEFORE_SENDING):
             return Fault("unreachable", f"cannot connect ({said})")
-        return Fault("outage", f"connection lost ({said})", ran_on=True)
+        return Fault("outage", f"connection lost ({said})", maybe_billed=True)
 
     def _without_key(self, body: bytes) -> bytes:
         key = (self._key or "").encode()

@@ -68,7 +68,7 @@ def read_error(status: int, body: str, headers: Mapping[str, str]) -> Reply:
     message = f"HTTP {status}: {clip(' '.join(body.split()), 400)}"
     wait_s = _retry_after_s(headers)
     if body.lstrip().startswith("<"):  # A proxy's page, whose words are not about the request.
-        body, status = "", 404 if status in (400, 422) else status
+        body, status = "", 403 if status in (400, 422) else status
     if status == 402 or _EMPTY_ACCOUNT.search(body):
         raise Fault("account", message)
     if status == 429:
@@ -86,6 +86,8 @@ def read_error(status: int, body: str, headers: Mapping[str, str]) -> Reply:
         return refusal("filtered", message)
     if status >= 500 or status in (408, 409) or _MODEL_DOWN.search(body):
         raise Fault("outage", message, maybe_billed=status != 503, retry_after_s=wait_s)
+    if status in (403, 406, 451):  # A firewall may object to one task's words alone.
+        raise Fault("forbidden", message)
     raise Fault("bad_request" if status in (400, 422) else "refused", message)
 
 
@@ -122,16 +124,27 @@ def _reply(data: dict[str, Any], choice: dict[str, Any], prompt_characters: int)
         problem = "cut_off"
     elif not text.strip() and not tool_calls:
         problem = "blank"
-    elif (  # Ollama drops part of an over-long prompt and answers the rest without a word.
+    if (
         data.get("system_fingerprint") == "fp_ollama"
         and usage
-        and 1000 < usage.input_tokens < prompt_characters / _MOST_CHARACTERS_PER_TOKEN
+        and _is_cut(usage, prompt_characters)
     ):
-        problem = "too_long"
+        problem, text = "too_long", f"Ollama read only {usage.input_tokens} tokens of the prompt"
     reasoning = _text(message.get("reasoning_content") or message.get("reasoning"))
     model, confidence = _text(data.get("model"))[:200] or None, _confidence(choice.get("logprobs"))
     reasoning = reasoning or inline_reasoning
     return Reply(text, reasoning, tool_calls, problem, usage, cost_usd, model, confidence)
+
+
+def _is_cut(usage: Usage, prompt_characters: int) -> bool:
+    """Ollama cuts a prompt to its context or to half of that, and answers without a word."""
+    tokens = usage.input_tokens
+    if tokens <= 1000:
+        return False
+    # A context is a multiple of 1,024 tokens. A count just there needs less to be suspect.
+    beyond = (tokens + 1) % 1024 - 1
+    usual = 4 if beyond <= 0 and tokens > 2000 else 5 if beyond <= 8 else _MOST_CHARACTERS_PER_TOKEN
+    return prompt_characters > usual * tokens
 
 
 def _confidence(logprobs: Any) -> float | None:

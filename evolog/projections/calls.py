@@ -21,6 +21,7 @@ _NEWEST_REQUESTS = """
     SELECT json_extract(body, '$.key') FROM events
     WHERE type = 'call_started' AND json_extract(body, '$.phase') != 'preflight'
         AND json_extract(body, '$.role') = ? AND json_extract(body, '$.model') = ?
+        AND json_extract(body, '$.phase') LIKE ?
     ORDER BY seq DESC"""
 _ALL = """
     SELECT type, body FROM events WHERE type IN ('call_started', 'call_answered') AND seq <= ?
@@ -87,9 +88,9 @@ def calls_of(log: Log, keys: Iterable[str]) -> tuple[Call, ...]:
     return tuple(calls)
 
 
-def working_call(log: Log, role: Role, model: str) -> Call | None:
-    """The newest real call of a role's model that got a usable reply."""
-    for (key,) in log.rows(_NEWEST_REQUESTS, role, model):
+def working_call(log: Log, role: Role, model: str, phase: Phase | None) -> Call | None:
+    """The newest real call of a role's model that got a usable reply, in a phase or in any."""
+    for (key,) in log.rows(_NEWEST_REQUESTS, role, model, phase or "%"):
         if (answered := log.find(CallAnswered, key)) and not answered.problem:
             return calls_of(log, [key])[0]
     return None

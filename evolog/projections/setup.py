@@ -66,7 +66,9 @@ class Setup:
                 case DialectLearned():
                     setup.quirks.setdefault(event.model, set()).add(event.quirk)
                 case ModelServed():
-                    setup.served.setdefault(event.model, {})[event.served] = event.accepted
+                    names = setup.served.setdefault(event.model, {})
+                    # A fork that measures again keeps only the newest, which is then its first.
+                    names[event.served] = event.accepted or not names
                 case RunPaused():
                     setup.pause = event
                 case RunForked():

@@ -63,8 +63,6 @@ class Unusable(Catchable):
 
     is_bad_reply = True
 
-    is_bad_reply = True
-
     def __init__(self, problem: Problem, detail: str = "") -> None:
         is_error = detail and problem in ("too_long", "rejected", "unanswered")
         detail = f": {clip(detail, 300)}" if is_error else ""

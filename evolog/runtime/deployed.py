@@ -68,9 +68,9 @@ class Connection:
 def task_for(question: Question, metadata: Mapping[str, JsonValue] | None = None) -> Task:
     # Its own id keeps it from sharing draws with another asking of the same question.
     own: dict[str, Any] = {"id": secrets.token_hex(8), "metadata": dict(metadata or {})}
+    prompt, turns, images = question, None, None
     if isinstance(question, list | tuple) and question:
         turns, prompt, images = conversation(list(question))
-        return Task(**own, prompt=prompt, turns=turns, images=images)
-    if not isinstance(question, str) or not question.strip():
+    if not isinstance(prompt, str) or not (prompt.strip() or images):
         raise BadInput("The question is empty. Give it as text, or as a list of chat messages.")
-    return Task(**own, prompt=well_formed(question))
+    return Task(**own, prompt=well_formed(prompt), turns=turns, images=images)

@@ -19,6 +19,7 @@ from evolog.runtime.calls import Caller, CallScope, Draw, Unusable
 from evolog.runtime.host import Host
 from evolog.sandbox.confined import Confinement, Job
 from evolog.tasks.graders import Grade
+from evolog.tasks.graders.base import Unscorable
 from evolog.text import clip, well_formed
 
 
@@ -107,9 +108,12 @@ class Solution:
             temperature=0,
             schema=formats.fields_schema(fields),
         )
-        text = await host.runtime.effects.call_until_usable(
-            self._place, request, caller, lambda found: usable(formats.text_fields(found, fields))
-        )
+        try:
+            text = await host.runtime.effects.call_until_usable(
+                self._place, request, caller, lambda got: usable(formats.text_fields(got, fields))
+            )
+        except Unusable as unusable:
+            raise Unscorable(str(unusable)) from unusable
         return formats.text_fields(
             formats.read_reply(text, request.choices, request.schema), fields
         )
