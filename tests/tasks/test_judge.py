@@ -8,6 +8,7 @@ import re
 import pytest
 
 from evolog.errors import BadInput, Paused
+from evolog.runtime.calls import Unusable
 from tests.support import sums
 from tests.support.runs import MODELS, cli, events
 from tests.tasks.test_choosing import fit
@@ -109,6 +110,15 @@ def test_a_judge_must_prefer_the_right_answer_unless_its_rubric_may_not_care(cap
     assert "does not prefer a task's own answer" in message and calls == 12
     assert check(lambda *_: 1, rubric="Is it polite?") == [(None, 12)]
     assert "does not prefer a task's own answer" in caplog.text
+
+
+def test_a_filtered_request_does_not_fail_the_check():
+    def rule(right, stream):
+        if stream.random() < 0.15:
+            raise Unusable("filtered", "")
+        return right
+
+    assert {message for message, _ in check(rule, 5)} == {None}
 
 
 def test_the_judge_is_compared_with_peoples_scores(tmp_path, caplog):
