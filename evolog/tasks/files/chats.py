@@ -3,6 +3,7 @@
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -77,7 +78,7 @@ def turn(message: Any, folder: Path | None = None) -> Turn:
         raise BadInput("A message is a tool's call or result, or lacks a role or content")
     content = _content(message)
     if isinstance(content, str):
-        return Turn(role=role, content=well_formed(str(content)))
+        return _text_turn(role, content)
     texts, images = [], []
     for part in content if isinstance(content, list) else [content]:
         match part:
@@ -90,6 +91,12 @@ def turn(message: Any, folder: Path | None = None) -> Turn:
             case _:
                 raise BadInput("A message holds something other than text and images")
     return Turn(role=role, content="\n".join(texts), images=tuple(images) or None)
+
+
+@lru_cache(maxsize=64)
+def _text_turn(role: _Role, text: str) -> Turn:
+    """Most rows of a file repeat one system turn, which they can share."""
+    return Turn(role=role, content=well_formed(str(text)))
 
 
 def image_sources(cell: object) -> list[str]:
