@@ -18,6 +18,9 @@ from tests.support.runs import MODELS, cli, copy_until, events, read
 
 ODD_NAME = 'A "b" \\ ]; x --> y <i>&amp;</i> \x1b[31m\x07 #9; `z`'
 
+UNTRIED = {"exhaustive": True, "repeats": 1}
+"""Drafts are not run before they are admitted, so one that crashes joins the archive."""
+
 
 def ask(*words, **options):
     return json.loads(cli(*words, "--json", **options).stdout)
@@ -147,7 +150,7 @@ def test_queries_and_the_export_never_load_the_users_grader(search, tmp_path):
     )
     crashing = sums.program(99).replace("    return", "    1 / (len(task.prompt) % 2)\n    return")
     script = sums.designing(crashing)
-    run = search(script, start=sums.program(50), candidates=1, grader=f"{grader}:grade")
+    run = search(script, start=sums.program(50), candidates=1, grader=f"{grader}:grade", **UNTRIED)
     mark.unlink()
     found = ask("failures", run.folder, "baseline", below=0)["failures"]
     assert {(it["score"], it["extracted"].isdigit()) for it in found} == {(-3, True)}
@@ -317,7 +320,7 @@ def test_diff_counts_a_crash_as_the_race_does(search, tmp_path):
     crashing = sums.program(100).replace("    return", "    1 / (len(task.prompt) % 2)\n    return")
     script, grader = sums.designing(crashing, sums.program(0)), f"{tmp_path}/grader.py:grade"
     options = {"train_frac": 0, "test_frac": 0, "early_stop": False, "grader": grader}
-    run = search(script, sums.tasks(8), sums.program(100), **options)
+    run = search(script, sums.tasks(8), sums.program(100), **options, **UNTRIED)
     start, crasher, _ = run.archive()
     found = run.diff(start.id, crasher.id)
     assert {change.after for change in found.broken} == {-6}
@@ -339,7 +342,7 @@ def test_a_tie_and_a_crash_are_shown_as_such(search):
     crashing = "async def solve(task):\n    return str(1 / (len(task.prompt) * 0))\n"
     script = sums.designing(sums.program(60, calls=2), crashing)
     options = {"train_frac": 0, "test_frac": 0, "early_stop": False}
-    run = search(script, sums.tasks(8), sums.program(60), **options)
+    run = search(script, sums.tasks(8), sums.program(60), **options, **UNTRIED)
     winner, tied, _ = rows = run.archive()
     assert [row.fate for row in rows] == ["winner", "tied", "crashed"]
     assert [row.state for row in rows] == ["leading", "beaten", "beaten"]
@@ -356,8 +359,18 @@ def test_a_tie_and_a_crash_are_shown_as_such(search):
         assert "beaten" not in output
     assert run.why(tied.id).rule.startswith(f"Tied on validation with {winner.id[:8]}")
     why = run.why()
-    assert f"ties on validation with {tied.id[:8]}" in why.rule
+    assert f"ties on validation with {tied.id[:8]}, and a tie goes to the cheaper" in why.rule
     assert (why.contest.before.id, why.contest.difference.mean) == (tied.id, 0)
+
+
+def test_why_says_that_cost_chose_the_winner(search):
+    script = sums.designing(sums.program(100, calls=3))
+    options = {"objective": "cost", "within": 0.5, "candidates": 1, "test_frac": 0}
+    run = search(script, sums.tasks(20), sums.program(75), **options)
+    cheap, strong = run.archive()
+    assert (cheap.fate, cheap.score < strong.score) == ("winner", True)
+    assert f"cheapest of those that are nearly as good as {strong.id[:8]}" in run.why().rule
+    assert run.why(strong.id).rule.startswith("Passed over for one that is cheaper")
 
 
 @pytest.mark.parametrize("state", ["racing", "waiting"])

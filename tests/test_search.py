@@ -266,6 +266,8 @@ def test_a_crash_never_outranks_a_negative_score(search):
         script,
         start=sums.program(30),
         grader=lambda t, a: -5 if a.endswith(f" {t.answer}") else -50,
+        exhaustive=True,  # Otherwise the draft would be run, and sent back.
+        repeats=1,
     )
     seed, crasher, winner = run.archive()
     assert run.summary().best.id == winner.id
