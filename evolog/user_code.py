@@ -138,7 +138,8 @@ def imported_files(files: Iterable[Path]) -> set[Path]:
     while pending:
         file = pending.pop()
         for path in _python_imports(file, roots) if file.suffix == ".py" else _script_imports(file):
-            if path not in found and path.is_file() and not _is_library(path):
+            is_file = os.path.isfile(path)  # noqa: PTH113, as it never raises
+            if is_file and path not in found and not _is_library(path):
                 found.add(path)
                 pending.append(path)
     return found - own
@@ -163,18 +164,23 @@ def _python_imports(file: Path, roots: set[Path]) -> Iterator[Path]:
         if isinstance(node, ast.Import | ast.ImportFrom):
             level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
             names += [(level, f"{package}.{alias.name}") for alias in node.names]
-        elif isinstance(node, ast.Attribute) and ast.unparse(node) == "sys.path":
+        elif _last_name(node) == "path" and ast.unparse(node) == "sys.path":
             # It adds a folder to the path, most likely one above it or one that it names.
             for above, word in product(file.parents[:2], ("", *filter(_NAME.fullmatch, words))):
-                if (above / word).is_dir():
-                    roots.add((above / word).resolve())
-        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(_IMPORTERS):
+                with suppress(OSError):
+                    roots.add((above / word).resolve(strict=True))
+        elif _last_name(node) in _IMPORTERS:
+            # It imports by name, so any word in the file may be one.
             names += [(0, word.removesuffix(".py")) for word in filter(_NAME.fullmatch, words)]
     for level, name in names:
         for place in file.parents[level - 1 : level] if level else tuple(roots):
             for part in filter(None, re.split("[./]", name)):
                 place /= part
                 yield from (place.with_name(f"{part}.py"), place / "__init__.py")
+
+
+def _last_name(node: ast.AST) -> str | None:
+    return getattr(node, "attr", None) or getattr(node, "id", None)
 
 
 def _script_imports(file: Path) -> Iterator[Path]:

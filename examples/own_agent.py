@@ -17,7 +17,7 @@ client = OpenAI()
 
 def answer(question):
     reply = client.chat.completions.create(
-        model="gpt-4o",
+        model="gpt-6-luna",
         messages=[{"role": "system", "content": SYSTEM}, {"role": "user", "content": question}],
     )
     return reply.choices[0].message.content

@@ -13,7 +13,7 @@ SYSTEM = "Reply with the number only."
 def answer(question, gateway):
     with OpenAI(**gateway) as client:
         return client.responses.create(
-            model="gpt-4o", instructions=SYSTEM, input=question
+            model="gpt-6-luna", instructions=SYSTEM, input=question
         ).output_text
 
 

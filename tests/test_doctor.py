@@ -69,7 +69,7 @@ def test_a_failure_comes_with_its_next_step(serve, monkeypatch, script, name, st
     assert "sk-the-key" not in str(checks)
 
 
-def test_an_endpoint_that_has_stopped_and_a_missing_sandbox_fail(monkeypatch):
+def test_an_endpoint_that_has_stopped_fails_and_a_missing_sandbox_is_a_note(monkeypatch):
     def no_landlock(_):
         raise BadInput("This kernel has no Landlock.")
 
@@ -78,4 +78,4 @@ def test_an_endpoint_that_has_stopped_and_a_missing_sandbox_fail(monkeypatch):
         pass
     checks = doctor(1, model="mine", base_url=endpoint.url)
     assert "--base-url" in checks["endpoint"]["next_step"]
-    assert "--no-run-code" in checks["confinement"]["next_step"]
+    assert checks["confinement"]["status"] == "note"

@@ -20,6 +20,7 @@ BLOCK = "This resource is blocked, as its use may go against the content policy.
 INCIDENTS = {
     "block": lambda: error(403, BLOCK),
     "blank": lambda: "",
+    "no tokens": lambda: completion("", "length", {"prompt_tokens": 9, "completion_tokens": 0}),
     "bad request": lambda: error(400, "Provider returned error"),
     "outage": lambda: error(504),
 }
@@ -91,7 +92,7 @@ def assert_resumes_as_if_healthy(run, whole):
         ("block", 0, 32),
         ("blank", 2, 32),
         ("block", 15, 1),
-        ("blank", 15, 32),
+        ("no tokens", 15, 32),
         ("bad request", 25, 4),
     ],
 )

@@ -30,6 +30,7 @@ _ADVICE = {
     "unreachable": "Start the server, or give another --base-url.",
     "account": "Top up the account.",
     "refused": "Check the key, the model's name and the address.",
+    "forbidden": "Check the key, the model's name and the address.",
     "bad_request": "Check the model's name.",
 }
 
@@ -138,7 +139,8 @@ async def _confinement(conditions: Conditions) -> Check:
     except EvologError as problem:
         error = str(problem)
     if error:
-        return Check("confinement", "failed", error, "Until that is put right, use --no-run-code.")
+        step = "Questions are searched as with --no-run-code. Answers that are code need it."
+        return Check("confinement", "note", error, step)
     return Check("confinement", "ok", "model-written code runs confined")
 
 

@@ -308,7 +308,7 @@ def advice(role: Role, problem: Problem) -> str:
     later = "If the provider is in trouble, resume later. Otherwise"
     remedies: dict[Problem, str] = {
         "blank": f"{later} reasoning may be using up the token cap, so fork the run {more_room}.",
-        "cut_off": f"The token cap is too small. Fork the run {more_room}.",
+        "cut_off": f"The replies reach the token cap. Fork the run {more_room}.",
         "too_long": f"Fork the run with a smaller {cap}, or a {model} with a longer context. "
         "Ollama's context is set by OLLAMA_CONTEXT_LENGTH.",
         "filtered": f"{later} its content filter refuses these tasks, so try another {model}.",

@@ -121,7 +121,9 @@ def _reply(data: dict[str, Any], choice: dict[str, Any], prompt_characters: int)
     if finish == "content_filter" or message.get("refusal"):
         problem = "filtered"
     elif finish in ("length", "model_length") or not closed:
-        problem = "cut_off"
+        # A model that wrote nothing did not reach its cap, and may be in trouble.
+        wrote_nothing = usage and not usage.output_tokens and not message.get("content")
+        problem = "blank" if wrote_nothing else "cut_off"
     elif not text.strip() and not tool_calls:
         problem = "blank"
     if (
