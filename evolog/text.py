@@ -16,6 +16,7 @@ _PYTHON_LABELS = ("", "python", "py", "python3", "pre_process", "solver_lib")
 _MOST_INNER_FENCES = 100
 _OBJECT_START = re.compile(r'\{\s*"')
 _MOST_OBJECTS_TRIED = 200
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def well_formed(text: str) -> str:
@@ -25,6 +26,11 @@ def well_formed(text: str) -> str:
         if text.isascii()
         else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     )
+
+
+def safe(text: str) -> str:
+    """The text with its control characters spelled out, but for tabs and line feeds."""
+    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def normalise(text: str) -> str:

@@ -41,11 +41,11 @@ COMMANDS = {
         "cost": ("queries:cost", "Show where the money went."),
         "events": ("raw:events", "List or follow the log's events."),
         "sql": ("raw:sql", "Query the log's views."),
-        "export": ("queries:export", "Copy the log, and write its tables and artifact tree."),
     },
     "Use the winner": {
         "infer": ("bundles:infer", "Answer one question with a bundle."),
         "serve": ("bundles:serve", "Offer a bundle as an OpenAI-compatible endpoint."),
+        "export": ("queries:export", "Write the winner as one Python file, or copy the run."),
         "evaluate": ("running:evaluate", "Score a bundle or a program on test tasks."),
     },
     "Check": {

@@ -1,5 +1,6 @@
 """The commands that ask about a run as a whole."""
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from evolog.api.run import Run
+from evolog.errors import BadInput
 from evolog.queries.status import known_usd
 from evolog.text import counted, dollars
 from evolog_cli.asking import Printable, full_option, json_option, query, run_argument
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from evolog.queries.cost import Cost, CostLine
 
 _CANDIDATES_SHOWN = 15
+_PATH = click.Path(path_type=Path)
 
 
 @query
@@ -89,17 +92,37 @@ def verify(run: Path, as_json: bool) -> None:
 
 @click.command()
 @run_argument
+@click.option("--python", type=_PATH, help="One file that needs only the openai package.")
+@click.option("--messages", type=_PATH, help="For a single call, its request as a JSON template.")
+@click.option("--bundle", type=_PATH, help="A bundle, for infer, serve and evaluate.")
+@click.option("--candidate", metavar="ID", help="Whose file, template or bundle. [best]")
 @click.option(
     "--out",
-    type=click.Path(path_type=Path),
-    required=True,
+    type=_PATH,
     metavar="DIR",
-    help="A new folder, or an earlier export of this run.",
+    help="The whole run: a copy of its log, its tables as CSV, and the artifact tree.",
 )
 @json_option
-def export(run: Path, out: Path, as_json: bool) -> None:
-    """Write a one-file copy of the log of RUN, its tables as CSV, and the artifact tree."""
-    done = Run(run).export(out)
+def export(run: Path, candidate: str | None, as_json: bool, **paths: Path | None) -> None:
+    """Write a candidate of RUN in a form to ship, or the whole run to a folder."""
+    given = [(form, path) for form, path in paths.items() if path]
+    if len(given) != 1 or (candidate and paths["out"]):
+        raise BadInput("Give one of --python, --messages and --bundle, or else --out alone.")
+    ((form, path),) = given
+    if form == "out":
+        done = Run(run).export(path)
+        said = f"Wrote {counted(done.files, 'file')} to {path}, as of event {done.events}."
+        return say_json(done) if as_json else say(said)
+    shipped = getattr(Run(run), f"export_{form}")(path, candidate or "best")
     if as_json:
-        return say_json(done)
-    return say(f"Wrote {counted(done.files, 'file')} to {out}, as of event {done.events}.")
+        return say_json(shipped)
+    use = {
+        "python": f"Read it, since it runs unconfined. Then: pip install "
+        f'{" ".join(shipped.packages)} && python {shlex.quote(str(path))} "question"',
+        "messages": "Put the task in place of {{task}}, and post it to /chat/completions.",
+        "bundle": f"Run it with: evolog serve --bundle {shlex.quote(str(path))}",
+    }
+    say(f"Wrote candidate {shipped.candidate_id[:8]} to {' and '.join(shipped.files)}.", use[form])
+    if shipped.untested:
+        say("It is untested: the run did not score it on test. `evolog evaluate` scores a bundle.")
+    return None

@@ -1,21 +1,15 @@
 """Printing. Whatever a model or a file said stays text: it cannot steer the terminal."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from textwrap import indent
 
 import click
 
-from evolog.text import clip
+from evolog.text import CONTROLS, clip
+from evolog.text import safe as safe
 
 _LABEL_WIDTH = 10
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def safe(text: str) -> str:
-    """The text with its control characters spelled out, but for tabs and line feeds."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def say(*lines: str, err: bool = False) -> None:
@@ -26,7 +20,7 @@ def say_json(value: object) -> None:
     from evolog.canonical import canonical_json
 
     text = canonical_json(value, indent=True).decode()
-    click.echo(_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text), nl=False)
+    click.echo(CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text), nl=False)
 
 
 def table(

@@ -101,11 +101,16 @@ def read_bundle(source: str | os.PathLike[str]) -> Bundle:
     if isinstance(content, dict) and isinstance(form := content.get("format"), int) and form > 1:
         raise BadInput(f"{path} was written by a newer evolog (format {form}). Upgrade evolog.")
     try:
-        return Bundle.model_validate(content)
+        bundle = Bundle.model_validate(content)
     except ValidationError as error:
         raise BadInput(
             f"{path} is not a bundle ({describe(error)}). Give a run's best.json."
         ) from None
+    if bundle.untested:
+        logging.getLogger("evolog").warning(
+            f"{path} is untested: its run scored other candidates on test, and not this one."
+        )
+    return bundle
 
 
 def read_start(start: Start, *, bare_answers: bool = False) -> Design | Bundle:

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from evolog.queries.summary import Summary
     from evolog.queries.why import Why
     from evolog.report.export import Exported
+    from evolog.report.standalone.shipping import Form, Shipped
 
 PathLike = str | os.PathLike[str]
 
@@ -220,12 +221,30 @@ class Run:
         with self._log() as log:
             return export(log, Path(out))
 
+    def export_python(self, path: PathLike, candidate: str = "best") -> Shipped:
+        """Write a candidate as one Python file that runs without evolog."""
+        return self._ship("python", path, candidate)
+
+    def export_messages(self, path: PathLike, candidate: str = "best") -> Shipped:
+        """Write a candidate's one request as JSON, with `{{task}}` where the task goes."""
+        return self._ship("messages", path, candidate)
+
+    def export_bundle(self, path: PathLike, candidate: str = "best") -> Shipped:
+        """Write any candidate's bundle, without opening the test again."""
+        return self._ship("bundle", path, candidate)
+
     def verify(self) -> Verified:
         """Check that the log holds exactly what was written to it."""
         from evolog.log.verify import verify
 
         with self._log() as log:
             return verify(log)
+
+    def _ship(self, form: Form, path: PathLike, candidate: str) -> Shipped:
+        from evolog.report.standalone.shipping import ship
+
+        with self._open() as (setup, archive):
+            return ship(setup, archive, archive.find(candidate), form, Path(path))
 
     def _log(self) -> Log:
         return Log(self.log_path, self.at)

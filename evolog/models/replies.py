@@ -80,15 +80,20 @@ def read_error(status: int, body: str, headers: Mapping[str, str]) -> Reply:
         raise Fault("crowded", message)
     if _CAP_REACHED.search(body):  # The model worked, at a cost that is not reported.
         return Reply(problem="cut_off")
-    if status == 413 or _TOO_LONG.search(body):
-        return refusal("too_long", message)
-    if status in (400, 403, 422) and _FILTERED.search(body):
-        return refusal("filtered", message)
+    if problem := content_problem(status, body):
+        return refusal(problem, message)
     if status >= 500 or status in (408, 409) or _MODEL_DOWN.search(body):
         raise Fault("outage", message, maybe_billed=status != 503, retry_after_s=wait_s)
     if status in (403, 406, 451):  # A firewall may object to one task's words alone.
         raise Fault("forbidden", message)
     raise Fault("bad_request" if status in (400, 422) else "refused", message)
+
+
+def content_problem(status: int, body: str) -> Problem | None:
+    """What an error says is wrong with the request's content, if anything."""
+    if status == 413 or _TOO_LONG.search(body):
+        return "too_long"
+    return "filtered" if status in (400, 403, 422) and _FILTERED.search(body) else None
 
 
 def refusal(problem: Problem, message: str) -> Reply:
@@ -107,24 +112,35 @@ def split_reasoning(content: str) -> tuple[str, str, bool]:
     return content, "", True
 
 
-def _reply(data: dict[str, Any], choice: dict[str, Any], prompt_characters: int) -> Reply:
-    # Gemini adds a cause, as in "content_filter: RECITATION", and may then send no message.
-    finish = str(choice.get("finish_reason") or "stop").partition(":")[0]
-    if finish in _SERVER_CUT:
-        raise Fault("outage", f"the server cut the reply short ({finish})", maybe_billed=True)
-    message = choice["message"] if finish == "stop" else choice.get("message") or {}
+def read_choice(choice: dict[str, Any]) -> tuple[str, str, Problem | None]:
+    """A reply's text, its reasoning, and what keeps it from being an answer."""
+    finish, message = _finish_reason(choice), choice.get("message") or {}
     text, inline_reasoning, closed = split_reasoning(_text(message.get("content")))
-    tool_calls = _tool_calls(message) if message.get("tool_calls") else ""
-    usage, cost_usd = _usage(data.get("usage"))
-
     problem: Problem | None = None
     if finish == "content_filter" or message.get("refusal"):
         problem = "filtered"
-    elif finish in ("length", "model_length") or not closed:
+    elif finish in ("length", "model_length", *_SERVER_CUT) or not closed:
+        problem = "cut_off"
+    elif not text.strip() and not message.get("tool_calls"):
+        problem = "blank"
+    reasoning = _text(message.get("reasoning_content") or message.get("reasoning"))
+    return text, reasoning or inline_reasoning, problem
+
+
+def _finish_reason(choice: dict[str, Any]) -> str:
+    # Gemini adds a cause, as in "content_filter: RECITATION", and may then send no message.
+    return str(choice.get("finish_reason") or "stop").partition(":")[0]
+
+
+def _reply(data: dict[str, Any], choice: dict[str, Any], prompt_characters: int) -> Reply:
+    if (finish := _finish_reason(choice)) in _SERVER_CUT:
+        raise Fault("outage", f"the server cut the reply short ({finish})", maybe_billed=True)
+    message = choice["message"] if finish == "stop" else choice.get("message") or {}
+    tool_calls = _tool_calls(message) if message.get("tool_calls") else ""
+    text, reasoning, problem = read_choice(choice)
+    usage, cost_usd = _usage(data.get("usage"))
+    if problem == "cut_off" and usage and not usage.output_tokens and not message.get("content"):
         # A model that wrote nothing did not reach its cap, and may be in trouble.
-        wrote_nothing = usage and not usage.output_tokens and not message.get("content")
-        problem = "blank" if wrote_nothing else "cut_off"
-    elif not text.strip() and not tool_calls:
         problem = "blank"
     if (
         data.get("system_fingerprint") == "fp_ollama"
@@ -132,9 +148,8 @@ def _reply(data: dict[str, Any], choice: dict[str, Any], prompt_characters: int)
         and _is_cut(usage, prompt_characters)
     ):
         problem, text = "too_long", f"Ollama read only {usage.input_tokens} tokens of the prompt"
-    reasoning = _text(message.get("reasoning_content") or message.get("reasoning"))
-    model, confidence = _text(data.get("model"))[:200] or None, _confidence(choice.get("logprobs"))
-    reasoning = reasoning or inline_reasoning
+    model = _text(data.get("model"))[:200] or None
+    confidence = read_confidence(choice.get("logprobs"))
     return Reply(text, reasoning, tool_calls, problem, usage, cost_usd, model, confidence)
 
 
@@ -149,7 +164,7 @@ def _is_cut(usage: Usage, prompt_characters: int) -> bool:
     return prompt_characters > usual * tokens
 
 
-def _confidence(logprobs: Any) -> float | None:
+def read_confidence(logprobs: Any) -> float | None:
     """The joint probability of the tokens on the reply's last line, which holds its answer."""
     total, has_words = 0.0, False
     try:

@@ -70,6 +70,23 @@ class Unusable(Catchable):
         self.problem = problem
 
 
+async def usable_reply(request: Request, draw: Callable[[], Awaitable[Reply]]) -> Reply:
+    """The reply to a request. Raises `Unusable`."""
+    reply = await draw()
+    # Only a reply in the wrong format is drawn again, and only once.
+    if (request.choices or request.schema) and _is_malformed(reply, request):
+        reply = await draw()
+        if _is_malformed(reply, request):
+            raise Unusable("malformed")
+    if reply.problem:
+        raise Unusable(reply.problem, reply.text)
+    return reply
+
+
+def _is_malformed(reply: Reply, request: Request) -> bool:
+    return not reply.problem and read_reply(reply.text, request.choices, request.schema) is None
+
+
 class Draw(NamedTuple):
     key: str
     tokens: int | None
@@ -127,15 +144,13 @@ class CallScope:
 
     async def _make(self, key: str, request: Request, draws: list[Draw]) -> Reply:
         async with self._turn:
-            for issue in (key, f"{key}r"):  # Only a reply in the wrong format is drawn again.
-                reply = await self._draw(issue, request, draws)
-                if reply.problem:
-                    break
-                if read_reply(reply.text, request.choices, request.schema) is not None:
-                    return reply
-        if reply.problem == "unanswered":
-            self.unanswered.add(request.model or "")
-        raise Unusable(reply.problem or "malformed", reply.text)
+            keys = iter((key, f"{key}r"))
+            try:
+                return await usable_reply(request, lambda: self._draw(next(keys), request, draws))
+            except Unusable as unusable:
+                if unusable.problem == "unanswered":
+                    self.unanswered.add(request.model or "")
+                raise
 
     async def _draw(self, key: str, request: Request, draws: list[Draw]) -> Reply:
         reserved = 0.0

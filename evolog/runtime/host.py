@@ -206,8 +206,7 @@ class Host:
     @host_function
     def majority(self, replies: list[str | None]) -> str | None:
         self.note("vote")
-        position = vote_winner(self._ballots(replies))
-        return next(filter(None, replies), None) if position is None else replies[position]
+        return elected(replies, self._ballots(replies))
 
     @host_function
     def next_wave(self, replies: list[str | None], voters: Annotated[int, Field(le=1000)]) -> int:
@@ -249,6 +248,12 @@ def vote_winner(ballots: Sequence[str | None]) -> int | None:
     """The position of the winning answer's first ballot. A tie goes to the one seen first."""
     counts = Counter(ballot for ballot in ballots if ballot is not None)
     return ballots.index(counts.most_common(1)[0][0]) if counts else None
+
+
+def elected(replies: Sequence[str | None], ballots: Sequence[str | None]) -> str | None:
+    """The first reply with the winning answer, or if none has an answer, the first with text."""
+    position = vote_winner(ballots)
+    return next(filter(None, replies), None) if position is None else replies[position]
 
 
 def next_wave(ballots: Sequence[str | None], voters: int) -> int:
