@@ -321,7 +321,7 @@ def settings_behind(models: Models, rules: EpisodeRules) -> dict[str, Any]:
         "run_code": rules.run_code,
     }
     for role, model in models.each():
-        if role != "solver":
+        if role in ("proposer", "judge"):
             settings[f"{role}_model"], settings[f"{role}_options"] = model.name, model.options
     return settings
 

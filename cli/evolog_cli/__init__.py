@@ -1,6 +1,7 @@
 """The command line: parse, call the library, print.
 
-Exit status: 0 done, 1 failed, 2 bad input, 3 paused. Results go to stdout, the rest to stderr.
+Exit status: 0 done, 1 failed, 2 bad input, 3 paused, 4 a gate failed.
+Results go to stdout, the rest to stderr.
 """
 
 import gc
@@ -15,7 +16,7 @@ import click
 import evolog
 from evolog_cli.text import safe
 
-FAILED, BAD_INPUT, PAUSED = 1, 2, 3
+FAILED, BAD_INPUT, PAUSED, GATE_FAILED = 1, 2, 3, 4
 
 # A command's module is imported only to run it, so its line of help is kept here.
 COMMANDS = {
@@ -36,7 +37,7 @@ COMMANDS = {
         "stack": ("family:stack", "Show a candidate's layers and their effects."),
         "show": ("explaining:show", "Show a candidate's source and standing."),
         "why": ("explaining:why", "Show why a candidate was made, and kept or dropped."),
-        "diff": ("explaining:diff", "Compare two candidates' sources and results."),
+        "diff": ("explaining:diff", "Compare two candidates, or the winners of two runs."),
         "failures": ("explaining:failures", "Show the tasks that a candidate got wrong."),
         "cost": ("queries:cost", "Show where the money went."),
         "events": ("raw:events", "List or follow the log's events."),

@@ -1,12 +1,14 @@
 """The commands that explain one candidate: what it is, why it stands so, and where it fails."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from textwrap import indent
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from evolog.api.run import Run
+from evolog.log.format import LOG_NAME
 from evolog.text import counted, interval, score
 from evolog_cli.asking import Printable, candidate_argument, full_option, query
 from evolog_cli.family import per_task
@@ -112,8 +114,10 @@ def diff(run: Run, first: str, second: str | None, full: bool) -> Printable:
     """Show what changes from candidate FIRST to SECOND, in source and on validation tasks.
 
     A lone candidate (by default the best) is compared with its parent, or else the baseline.
+    If FIRST is another run, the two winners are compared on all the tasks that both have met.
     """
-    found = run.diff(first, second)
+    is_run = "/" in first or first.endswith(".db") or (Path(first) / LOG_NAME).exists()
+    found = run.diff(Run(first) if is_run else first, second)
     return found, _diff(found, None if full else _ROWS_SHOWN)
 
 
@@ -186,7 +190,7 @@ def _calls(calls: Sequence["Call"], *, full: bool) -> Iterator[str]:
 
 def _difference(found: "Comparison") -> str:
     if not (lift := found.difference):
-        return "They have no validation task in common yet."
+        return "They have no scored task in common."
     noise = ", within noise" if lift.low <= 0 <= lift.high else ""
     return (
         f"{score(lift.mean, signed=True)} on {counted(found.tasks, 'shared task')} (95% interval "

@@ -80,7 +80,13 @@ def keywords() -> str:
         (
             "EvaluateOptions",
             "ResumeOptions, RegradeOptions, _Files",
-            ["continual: bool", "state: File | None", "state_out: File | None"],
+            [
+                "against: Any",
+                "fail_under: float | None",
+                "continual: bool",
+                "state: File | None",
+                "state_out: File | None",
+            ],
         ),
         (
             "SearchOptions",

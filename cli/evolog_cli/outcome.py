@@ -28,7 +28,14 @@ def outcome(status: Status, folder: Path) -> list[str]:
     if status.method == "evaluate" and status.best and status.score is not None:
         spread = interval(status.best.test_low, status.best.test_high)
         lines += [f"Score {score(status.score)} ({spread}) on {counted(status.count, 'task')}."]
-        lines += [*_breakdown(status.breakdown), *caveats(status)]
+        if before := status.baseline:
+            lift = status.lift
+            lines += [
+                f"Baseline {score(before.test)} ({interval(before.test_low, before.test_high)}).",
+                f"Lift {score(lift.test, signed=True)} "
+                f"({interval(lift.low, lift.high, signed=True)}), paired by task.",
+            ]
+        lines += [*_breakdown(status.breakdown), *caveats(status), *filter(None, [verdict(status)])]
     elif status.baseline:
         remarks = filter(None, [verdict(status), *caveats(status), running_costs(status)])
         lines += ["", _scores(status, status.baseline), *_breakdown(status.breakdown), "", *remarks]

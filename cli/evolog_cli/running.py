@@ -11,8 +11,9 @@ import click
 from evolog.api import execute
 from evolog.api import resume as resuming
 from evolog.api.connect import check_ready
+from evolog.api.evaluation import plan_evaluation
 from evolog.api.execute import refuse_occupied
-from evolog.api.plan import plan_evaluation, plan_search
+from evolog.api.plan import plan_search
 from evolog.api.run import Run
 from evolog.demo import plan_demo
 from evolog.errors import BadInput
@@ -147,6 +148,8 @@ def resume(run: Path, as_json: bool, **options: Any) -> None:
 @click.option("--bundle", help="A best.json, or a run's folder.")
 @click.option("--program", help="A program or blocks, to run on --model.")
 @click.option("--test", required=True, help="The tasks: a file or a suite.")
+@click.option("--against", metavar="BUNDLE", help="Exit 4 if it does clearly worse than this one.")
+@click.option("--fail-under", type=float, metavar="X", help="Exit 4 if its score is under X.")
 @out_option
 @grader_option
 @tool_option

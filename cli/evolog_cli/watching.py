@@ -14,7 +14,7 @@ from evolog.api.execute import Progress
 from evolog.api.run import Run
 from evolog.log.format import LOG_NAME
 from evolog.text import counted, dollars, score
-from evolog_cli import PAUSED
+from evolog_cli import FAILED, GATE_FAILED, PAUSED
 from evolog_cli.outcome import next_steps, outcome
 from evolog_cli.text import one_line, say, say_json
 
@@ -44,6 +44,10 @@ def watch(folder: Path, work: Callable[..., object], as_json: bool = False) -> N
         say(*next_steps(status, folder), err=True)
         raise SystemExit(PAUSED)
     say(f"The run is in {folder}", err=True)
+    if status.gate and not status.gate.passed:
+        raise SystemExit(GATE_FAILED)
+    if status.method == "evaluate" and status.best and status.best.only_crashed:
+        raise SystemExit(FAILED)
 
 
 class ProgressLine:

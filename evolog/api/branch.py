@@ -236,6 +236,7 @@ def _restarted(setup: Setup, settings: Settings, suite: Suite) -> RunStarted:
         for role, model in started.models
         if model and getattr(before, role) == getattr(after, role)
     }
+    after = after.model_copy(update={"baseline": started.models.baseline})
     return started.model_copy(
         update={
             "release": version("evolog"),

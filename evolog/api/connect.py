@@ -10,7 +10,7 @@ from evolog.bridge.host_code import HostCode
 from evolog.errors import BadInput
 from evolog.events.candidates import AgentSpec, EpisodeRules
 from evolog.events.lifecycle import LOGIC_VERSION, ConditionsSet, RunStarted
-from evolog.events.models import Models, Price, Prices, Role
+from evolog.events.models import SOLVING, Models, Price, Prices, Role
 from evolog.events.tasks import Suite
 from evolog.keys import setting
 from evolog.log.reader import Log
@@ -74,7 +74,7 @@ class Endpoints:
             if (
                 price := price
                 or access.listed_price()
-                or (given.price if role != "solver" else None)
+                or (given.price if role not in SOLVING else None)
             ):
                 prices.setdefault(role, {})[name] = price
             elif any(cap is not None for cap in caps):

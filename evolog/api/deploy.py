@@ -11,10 +11,10 @@ from typing import Any, Unpack
 from pydantic import JsonValue
 
 from evolog.api.connect import Endpoints, open_runtime
+from evolog.api.evaluation import bundle_settings
 from evolog.api.inputs import open_state, read_bundle, refuse_repeats, save_state
 from evolog.api.keywords import BundleOptions
 from evolog.api.options import resolve
-from evolog.api.plan import bundle_settings
 from evolog.api.run import PathLike
 from evolog.bridge.host_code import HostCode
 from evolog.bridge.user_agent import require_agent, take_agent

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Unpack
 
 from evolog.api.connect import Endpoints, check_ready, open_runtime
+from evolog.api.evaluation import plan_evaluation
 from evolog.api.inputs import Start, save_state_of
 from evolog.api.keywords import EvaluateOptions, SearchOptions
-from evolog.api.plan import Plan, method_of, plan_evaluation, plan_search
+from evolog.api.plan import Plan, method_of, plan_search
 from evolog.api.run import PathLike, Run
 from evolog.bridge.host_code import HostCode
 from evolog.concurrency import blocking
@@ -80,7 +81,10 @@ async def aevaluate(
     progress: OnProgress | None = None,
     **options: Unpack[EvaluateOptions],
 ) -> Run:
-    """Score a bundle, or a program under `model=`, on tasks that it was not selected on."""
+    """Score a bundle, or a program under `model=`, on tasks that it was not selected on.
+
+    With `against` or `fail_under`, the run's `summary().gate` says whether it passed.
+    """
     return await astart(plan_evaluation(candidate, test, **options), out, progress)
 
 

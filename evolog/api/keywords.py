@@ -134,6 +134,8 @@ class ForkOptions(_Solver, _Scoring, _Search, _Conditions, total=False):
 
 
 class EvaluateOptions(ResumeOptions, RegradeOptions, _Files, total=False):
+    against: Any
+    fail_under: float | None
     continual: bool
     state: File | None
     state_out: File | None

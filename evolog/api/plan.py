@@ -1,10 +1,9 @@
-"""Everything that can be checked and worked out before a search or an evaluation spends."""
+"""Everything that can be checked and worked out before a search spends."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -15,32 +14,30 @@ from evolog.api.inputs import Start, as_design, read_start
 from evolog.api.options import Options, resolve
 from evolog.api.run import PathLike
 from evolog.bridge.host_code import HostCode, Reference
-from evolog.bridge.user_agent import agent_spec, agent_starts, require_agent, take_agent
+from evolog.bridge.user_agent import agent_spec, agent_starts, take_agent
 from evolog.engine.method import Method, RunInfo
 from evolog.engine.search import split_for
 from evolog.errors import BadInput
 from evolog.events.candidates import Bundle, Design
 from evolog.events.lifecycle import LOGIC_VERSION, ConditionsSet, RunStarted
-from evolog.events.models import Models, Prices
+from evolog.events.models import Prices
 from evolog.events.tasks import Split, Task
 from evolog.methods import find_method
 from evolog.options import Conditions, Settings, settings_behind
 from evolog.runtime.candidates import prompt_design
 from evolog.sandbox.backends import why_unavailable
 from evolog.tasks.files import Source
-from evolog.tasks.files.columns import listed
 from evolog.tasks.graders import Grader, make_grader
 from evolog.tasks.graders.choosing import GraderOptions, check_references, with_grader
-from evolog.tasks.loaded import Loaded, as_test, seen_among, with_limit, with_test
+from evolog.tasks.loaded import Loaded, seen_among, with_limit, with_test
 from evolog.tasks.metrics import design_effect, rare_label
 from evolog.tasks.splits import related_groups
 from evolog.tasks.suites import require_judge_model
 from evolog.text import normalise
-from evolog.trust import require_trusted_options, trust, trust_options
+from evolog.trust import trust_options
 
 _log = logging.getLogger("evolog")
 _FEWEST_TO_SHOW_A_GAIN = 20
-_EVALUATION_CALLS = 100
 _FEWEST_EXAMPLES = 6
 _ENOUGH_TO_VALIDATE = 400
 _ENOUGH_TO_TEST = {"score": 800, "cost": 2000}
@@ -87,13 +84,13 @@ def plan_search(
     }
     code = HostCode.load(options.get("grader"), tools, agent)
     settings = options.settings(**usual)
-    loaded = _load(tasks, options, settings, code, offline)
+    loaded = load_tasks(tasks, options, settings, code, offline)
     if test is not None:
         if options.get("test_frac"):
             raise BadInput("Give either --test or --test-frac.")
-        loaded = with_test(loaded, _load(test, options, settings, code, offline))
+        loaded = with_test(loaded, load_tasks(test, options, settings, code, offline))
         usual["test_frac"] = 0
-    loaded, grader = _graded(loaded, options, settings, code)
+    loaded, grader = with_checked_grader(loaded, options, settings, code)
     if loaded.suite.problems and usual["method"] == USUAL_METHOD:
         usual["method"] = "adas"
 
@@ -105,11 +102,11 @@ def plan_search(
     spec = None if one_prompt else agent_spec(agent, prompts, inherited)
     least_calls = [agent.usual_task_calls if agent else 1, *(b.rules.task_calls for b in bundles)]
     usual["task_calls"] = max(options.settings(**usual).task_calls, *least_calls)
-    settings = _settled(options, usual, loaded, grader, offline=offline)
+    settings = final_settings(options, usual, loaded, grader, offline=offline)
 
     loaded, seen, parts = _split(loaded, settings, bundles)
     own_prompts = {normalise(task.text) for task in loaded.tasks} if bundles else set()
-    started = _started(
+    started = run_started(
         settings,
         loaded,
         code,
@@ -139,68 +136,6 @@ def plan_search(
     return Plan(started, loaded.tasks, fixed, code, sizes, sample, loaded.unused_columns, expected)
 
 
-def plan_evaluation(
-    candidate: Start,
-    test: Source,
-    *,
-    tools: Sequence[Reference] = (),
-    config: PathLike | None = None,
-    continual: bool = False,
-    state: PathLike | None = None,
-    state_out: PathLike | None = None,
-    offline: bool = False,
-    **given: Any,
-) -> Plan:
-    """Check an evaluation: one candidate, on tasks that it was not selected on."""
-    agent = take_agent(given)
-    options = resolve(given, config, inputs.suite_named(test), method="an evaluation")
-    code = HostCode.load(options.get("grader"), tools, agent)
-    start = read_start(candidate, bare_answers=code.grader is not None)
-    bundle = start if isinstance(start, Bundle) else None
-    usual: dict[str, Any] = {"searching": False, "candidates": 0, "task_calls": _EVALUATION_CALLS}
-    if bundle:
-        usual |= bundle_settings(bundle)
-        code.require_tools(bundle.tools)
-        require_agent(bundle.agent, agent)
-        _adopt_grader(code, bundle)
-    settings = options.settings(**usual)
-    require_trusted_options(settings, "bundle")
-    loaded, grader = _graded(
-        _as_test(_load(test, options, settings, code, offline)), options, settings, code
-    )
-    settings = _settled(options, usual, loaded, grader, offline=offline)
-    tested = [task for task in loaded.tasks if task.split == "test"]
-    # A published split keeps its few overlaps, which were disclosed when it was loaded.
-    same_split = bundle and loaded.published and bundle.suite.name == loaded.suite.name
-    used = seen_among(tested, bundle.selection) if bundle else []
-    if used and not (same_split and loaded.fixed):
-        places = listed(loaded.places.get(task.id, task.id) for task in used)
-        raise BadInput(
-            f"{len(used)} of these tasks were used in the selection of this bundle, by prompt "
-            f"or by group, so its score on them would flatter it: {places}. Leave them out."
-        )
-    if memories := inputs.open_state(as_design(start).candidate, continual, state, state_out):
-        inputs.refuse_repeats(memories, tested)
-    started = _started(
-        settings,
-        loaded,
-        code,
-        mode="evaluate",
-        starts=(as_design(start),),
-        seen=bundle.selection if bundle else (),
-        examples=bundle.examples if bundle else (),
-        agent=bundle.agent if bundle else agent_spec(agent, None, ()),
-        memories=memories,
-    )
-    if state_path := state_out and str(Path(state_out).resolve()):
-        trust(state_path)
-    fixed = fix_conditions(
-        started, options.conditions(settings), code, task_files=loaded.files, state_path=state_path
-    )
-    sizes = {"test": len(tested)}
-    return Plan(started, loaded.tasks, fixed, code, sizes, tested[0], loaded.unused_columns)
-
-
 def method_of(started: RunStarted, grader: Grader, tasks: Iterable[Task], prices: Prices) -> Method:
     """A search's method, which refuses settings that do not suit it."""
     settings = Settings.restore(started.settings)
@@ -227,14 +162,7 @@ def method_of(started: RunStarted, grader: Grader, tasks: Iterable[Task], prices
     return method(info)
 
 
-def bundle_settings(bundle: Bundle) -> dict[str, Any]:
-    """The options that a bundle was chosen under."""
-    models = Models(solvers=(bundle.model, *(bundle.other_models or ())))
-    ablations = {"outer_context": bundle.rules.outer_context}
-    return settings_behind(models, bundle.rules) | {"method_options": ablations}
-
-
-def _load(
+def load_tasks(
     source: Source, options: Options, settings: Settings, code: HostCode, offline: bool
 ) -> Loaded:
     spec = code.grader_spec
@@ -242,7 +170,7 @@ def _load(
     return inputs.read_tasks(source, options, settings, offline=offline, answers=answers)
 
 
-def _graded(
+def with_checked_grader(
     loaded: Loaded, options: Options, settings: Settings, code: HostCode
 ) -> tuple[Loaded, Grader]:
     """The grader is fitted to all the rows, and then checked on those that --limit leaves."""
@@ -261,7 +189,7 @@ def _graded(
     return loaded, grader
 
 
-def _settled(
+def final_settings(
     options: Options, usual: dict[str, Any], loaded: Loaded, grader: Grader, *, offline: bool
 ) -> Settings:
     """The settings, with the defaults that depend on the tasks and on this machine."""
@@ -312,7 +240,7 @@ def _enough_to_measure(
     )
 
 
-def _started(
+def run_started(
     settings: Settings, loaded: Loaded, code: HostCode, mode: str, **more: Any
 ) -> RunStarted:
     models = settings.cast(proposer=mode == "search", judge=loaded.suite.grader.name == "judge")
@@ -427,26 +355,3 @@ def _sizes(parts: dict[Split, list[Task]], settings: Settings) -> dict[str, int]
         name: round(len(part) * share) or min(len(part), 1) for name, part in parts.items()
     }
     return sizes | {"pool": pool}
-
-
-def _adopt_grader(code: HostCode, bundle: Bundle) -> None:
-    own = bundle.suite.grader
-    if code.grader_spec:
-        code.grader_spec = code.grader_spec.model_copy(
-            update=own.model_dump(include={"labels", "options"})
-        )
-    elif own.is_users:
-        raise BadInput(f"A bundle never loads code, so give its grader, {own.name}, with --grader.")
-    else:
-        code.grader_spec = own
-
-
-def _as_test(loaded: Loaded) -> Loaded:
-    fixed = all(task.split for task in loaded.tasks)
-    if not loaded.suite.problems:
-        return replace(loaded, tasks=as_test(loaded), fixed=fixed)
-    solved_by = {task.twin for task in loaded.tasks}
-    tasks = [
-        t if t.id in solved_by else t.model_copy(update={"split": "test"}) for t in loaded.tasks
-    ]
-    return replace(loaded, tasks=tasks, fixed=any(solved_by))

@@ -123,6 +123,8 @@ replay = blocking(areplay)
 def require_trusted_run(setup: Setup, conditions: Conditions) -> None:
     """The log may be someone else's, so its risky options must be ones that the user has given."""
     require_trusted_options(Settings(**settings_behind(setup.started.models, setup.started.rules)))
+    if bundle := setup.started.against:
+        require_trusted_options(Settings(**settings_behind(bundle.models, bundle.rules)))
     require_trusted_options(conditions)
 
 

@@ -125,11 +125,19 @@ class Run:
             )
             return Why.of(setup, archive, proposed, calls=calls)
 
-    def diff(self, first: str = "best", second: str | None = None) -> Comparison:
-        """What changes from one candidate to a second, or from a lone one's parent to it."""
+    def diff(self, first: str | Run = "best", second: str | None = None) -> Comparison:
+        """What changes from one candidate to a second, or from a lone one's parent to it.
+
+        Given another run, it is what changes from this run's winner to that one's.
+        """
         from evolog.queries.comparison import Comparison, predecessor
 
         with self._open() as (setup, archive):
+            if isinstance(first, Run):
+                if second is not None:
+                    raise BadInput("Two runs are compared by their winners. Name no candidate.")
+                with first._open() as other:
+                    return Comparison.of_winners((setup, archive), other)
             after = archive.find(first if second is None else second)
             before = predecessor(archive, after) if second is None else archive.find(first)
             if before is None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from evolog.canonical import canonical_json
@@ -72,6 +73,8 @@ class Score(NamedTuple):
 class Evaluator:
     def __init__(self, journal: Journal, runtime: Runtime, concurrency: int) -> None:
         self.runtime = runtime
+        self.own_runtimes: dict[str, Runtime] = {}
+        """For a candidate that brings its own models, rules and examples."""
         self._journal = journal
         # Enough episodes to keep every slot busy while some of them compute or share a draw.
         self._width = max(2 * concurrency, 16)
@@ -123,7 +126,13 @@ class Evaluator:
             self._journal.require_live(old.lookup_key)
             if old.result is None:
                 return self._keep(old)
-            host = Host(self.runtime, old.candidate_id, tasks[old.task_id], old.repeat, "search")
+            host = Host(
+                self._runtime_of(old.candidate_id),
+                old.candidate_id,
+                tasks[old.task_id],
+                old.repeat,
+                "search",
+            )
             graded = await self._grade(host, self._journal.text(old.result))
             return self._keep(old.model_copy(update=graded))
 
@@ -136,6 +145,9 @@ class Evaluator:
         event = self._journal.find(EpisodeFinished, episode_key(candidate_id, task_id, repeat))
         assert event
         return event
+
+    def _runtime_of(self, candidate_id: str) -> Runtime:
+        return self.own_runtimes.get(candidate_id, self.runtime)
 
     def _keep(self, episode: EpisodeFinished) -> None:
         self._known(episode.candidate_id)[episode.task_id, episode.repeat] = Score.of(episode)
@@ -150,7 +162,9 @@ class Evaluator:
     async def _play(
         self, spec: EpisodeSpec, phase: Phase, memories: Mapping[str, str] | None
     ) -> EpisodeFinished:
-        host = Host(self.runtime, spec.candidate_id, spec.task, spec.repeat, phase)
+        host = Host(
+            self._runtime_of(spec.candidate_id), spec.candidate_id, spec.task, spec.repeat, phase
+        )
         if not isinstance(grader := self.runtime.grader, EnvironmentGrader):
             return await self._play_on(host, spec, memories)
         async with grader.open(spec.task, self.runtime.confinement) as host.environment:
@@ -218,6 +232,8 @@ class Evaluator:
         return False
 
     async def _grade(self, host: Host, result: str) -> dict[str, Any]:
+        if host.runtime is not self.runtime:  # One grader scores all the candidates of a run.
+            host.runtime = replace(host.runtime, grader=self.runtime.grader)
         solution = Solution(host, result)
         try:
             grade = await solution.grade(final=True)

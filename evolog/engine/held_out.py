@@ -39,7 +39,7 @@ async def open_test(run: OpenRun) -> None:
         settings.metric,
         against_margin=settings.objective == "cost",
     )
-    if visible and run.archive.baseline_id:
+    if visible and run.archive.baseline_id and run.setup.started.mode == "search":
         oracle = await _test_oracle(run, (await run.scoreboard()).task_bests())
         tested = tested.model_copy(update={"oracle": oracle})
     run.decide(tested)

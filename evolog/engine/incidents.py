@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from evolog.errors import Paused
 from evolog.events.effects import Phase, Problem
-from evolog.events.models import Role
+from evolog.events.models import SOLVING, Role
 from evolog.models.access import ModelConnection
 from evolog.models.chat import Fault, FaultKind, Request, conversation
 from evolog.models.throttle import backoff_s
@@ -37,7 +37,7 @@ _MOST_REFUSED_CHECKS = 8
 _FEWEST_TASKS_REFUSED = 4
 _FIRST_CONTACT_S = 5
 _LONGEST_RETRY_AFTER_S = 900
-_FEWEST_UNUSABLE: dict[Role, int] = {"solver": 16, "proposer": 12, "judge": 16}
+_FEWEST_UNUSABLE: dict[Role, int] = {"solver": 16, "proposer": 12, "judge": 16, "baseline": 16}
 
 
 @dataclass(eq=False)
@@ -254,7 +254,7 @@ class EvidencePolicy(RetryPolicy):
     async def _require_real_evidence(self, troubled: Setbacks, fault: Fault) -> None:
         """A model that answers the sample question may yet be failing all real work."""
         role, problem = troubled.caller.role, problem_of(fault)
-        if role != "solver" and (
+        if role not in SOLVING and (
             fault.kind == "too_large" or problem not in ("blank", "unanswered")
         ):
             return  # The endpoint speaks of the request, and the role's next one may well differ.
@@ -267,7 +267,7 @@ class EvidencePolicy(RetryPolicy):
                 # A key starts with the place of its call, which for the solver is a task.
                 tasks = {one.key.rpartition(":")[0] for one in self._stuck}
                 fewest = _FEWEST_TASKS_REFUSED if fault.kind in REFUSALS else 2
-                if role == "solver" and len(tasks) < fewest:
+                if role in SOLVING and len(tasks) < fewest:
                     break  # So few may be at fault themselves, and would block the run for good.
                 what = f"The {role} answers a sample question but not its work: {_said(fault)}"
                 raise starved(role, problem, what)
@@ -301,6 +301,8 @@ def problem_of(fault: Fault) -> Problem:
 
 def advice(role: Role, problem: Problem) -> str:
     """What would help a role whose replies have this problem."""
+    if role == "baseline":
+        return "The bundle given to --against does not work at this endpoint. Give another."
     prefix = "" if role == "solver" else f"{role}-"
     cap, model = f"--{prefix}max-tokens", f"--{prefix}model"
     options = "--model-options" if role == "solver" else f"--{role}-options"

@@ -6,13 +6,14 @@ from evolog.engine.evaluation import EpisodeSpec
 from evolog.engine.held_out import open_test
 from evolog.engine.run import OpenRun
 from evolog.events import decisions as d
+from evolog.events.candidates import Design
 from evolog.projections.episodes import Episodes, inherited_episodes
 from evolog.runtime.candidates import candidate_id
 from evolog.runtime.memories import remember
 
 
 async def evaluate(run: OpenRun) -> None:
-    """The next move of an evaluation, whose one candidate meets the tasks in their file's order."""
+    """The next move of an evaluation, whose candidate meets the tasks in their file's order."""
     archive, started = run.archive, run.setup.started
     if archive.split is None:
         test = tuple(task.id for task in run.setup.tasks.values() if task.split == "test")
@@ -20,6 +21,11 @@ async def evaluate(run: OpenRun) -> None:
     elif not archive.entries:
         (design,) = started.starts
         run.decide(d.CandidateProposed(candidate_id=candidate_id(design.candidate), design=design))
+    elif (bundle := started.against) and bundle.id not in archive.entries:
+        design = Design(name=bundle.name, candidate=bundle.candidate)
+        run.decide(d.CandidateProposed(candidate_id=bundle.id, design=design))
+    elif bundle and archive.baseline_id is None:
+        run.decide(d.BaselineChosen(candidate_id=bundle.id))
     elif archive.winner_id is None:
         run.decide(d.WinnerSelected(candidate_id=next(iter(archive.entries))))
     elif started.memories is not None and archive.memories is None:

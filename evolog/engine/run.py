@@ -7,6 +7,7 @@ Timing therefore never reaches a decision.
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import cast, get_args
 
 from evolog.engine.effects import RecordedEffects
@@ -23,6 +24,7 @@ from evolog.projections.setup import Setup
 from evolog.runtime.examples import Examples
 from evolog.runtime.host import Host, Runtime
 from evolog.runtime.solutions import Solution
+from evolog.tasks.graders import make_grader
 
 
 class OpenRun:
@@ -38,6 +40,16 @@ class OpenRun:
         self.runtime = runtime
         runtime.exhaustive, runtime.seed = self.settings.exhaustive, self.settings.seed
         self.evaluator = Evaluator(journal, runtime, setup.conditions.concurrency)
+        if bundle := setup.started.against:
+            self.evaluator.own_runtimes[bundle.id] = replace(
+                runtime,
+                role="baseline",
+                models=bundle.models,
+                rules=bundle.rules,
+                suite=bundle.suite.model_copy(update={"problems": runtime.suite.problems}),
+                grader=make_grader(bundle.suite.grader),
+                examples=Examples([(one.prompt, one.answer) for one in bundle.examples]),
+            )
         self._scoreboard: Scoreboard | None = None
         self._unchecked_models = list(setup.started.models.each())
         self._has_examples = self._grader_checked = False

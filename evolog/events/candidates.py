@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from evolog.canonical import canonical_json
 from evolog.events.base import Frozen, added
-from evolog.events.models import ModelSettings
+from evolog.events.models import Models, ModelSettings
 from evolog.events.tasks import Suite
 
 NAME_PATTERN = r"^[A-Za-z][A-Za-z0-9_-]{0,63}$"
@@ -164,6 +164,10 @@ class Bundle(Frozen):
     """The same for the test that it opened."""
     untested: bool | None = added()
     """It was taken from the archive, and was not the candidate that the run tested."""
+
+    @property
+    def models(self) -> Models:
+        return Models(solvers=(self.model, *(self.other_models or ())))
 
 
 class Memories(Frozen):

@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue
 from evolog.events.base import Event, Frozen
 from evolog.events.candidates import (
     AgentSpec,
+    Bundle,
     Design,
     EpisodeRules,
     Example,
@@ -49,6 +50,10 @@ class RunStarted(Event):
     agent: AgentSpec | None = None
     memories: Memories | None = None
     """Under the continual protocol, what each member remembers at the start."""
+    against: Bundle | None = None
+    """An evaluation's baseline, which runs with its own models, rules and examples."""
+    fail_under: float | None = None
+    """The least score with which an evaluation passes its gate."""
 
 
 class TasksLoaded(Event):

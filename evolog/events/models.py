@@ -5,9 +5,11 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from evolog.events.base import Frozen
+from evolog.events.base import Frozen, added
 
-Role = Literal["solver", "proposer", "judge"]
+Role = Literal["solver", "proposer", "judge", "baseline"]
+SOLVING = ("solver", "baseline")
+"""The roles that answer tasks."""
 LOCAL_PREFIX = "local:"
 """Begins the name of a model that runs inside this process."""
 
@@ -25,6 +27,8 @@ class Models(Frozen):
     """A program's call goes to the first, unless it names another."""
     proposer: ModelSettings | None = None
     judge: ModelSettings | None = None
+    baseline: tuple[ModelSettings, ...] | None = added()
+    """In an evaluation against another bundle, that bundle's solvers."""
 
     def each(self) -> Iterator[tuple[Role, ModelSettings]]:
         for solver in self.solvers:
@@ -33,6 +37,8 @@ class Models(Frozen):
             yield "proposer", self.proposer
         if self.judge:
             yield "judge", self.judge
+        for model in self.baseline or ():
+            yield "baseline", model
 
     def find(self, role: Role, name: str | None = None) -> ModelSettings:
         return next(m for own, m in self.each() if own == role and name in (None, m.name))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
 from evolog.errors import BadInput
-from evolog.events.models import LOCAL_PREFIX, ModelSettings, Price, Role
+from evolog.events.models import LOCAL_PREFIX, SOLVING, ModelSettings, Price, Role
 from evolog.keys import setting
 from evolog.models.chat import Model, Request
 from evolog.models.dialect import token_cap
@@ -78,7 +78,7 @@ def find_access(
     shared_url = conditions.base_url or setting("OPENAI_BASE_URL") or fallback_url or OPENAI_URL
     role_url = getattr(conditions, f"{role}_base_url", None)
     url = checked_url(role_url or conditions.for_model(name).base_url or shared_url)
-    key = setting(f"{role.upper()}_API_KEY") if role != "solver" else None
+    key = setting(f"{role.upper()}_API_KEY") if role not in SOLVING else None
     key = key or setting(f"EVOLOG_{re.sub('[^A-Z0-9]+', '_', name.upper())}_API_KEY")
     if (urlsplit(url).hostname or "").endswith(".azure.com") or "/openai/deployments/" in url:
         key = key or setting("AZURE_OPENAI_API_KEY")

@@ -18,6 +18,8 @@ def example_tasks(setup: Setup, archive: Archive) -> list[Task]:
 
 def bundle_of(setup: Setup, archive: Archive, entry: Entry) -> Bundle:
     started, examples = setup.started, tuple[Example, ...]()
+    if started.against and entry.id == started.against.id:
+        return started.against
     if _reads_examples(entry.candidate):
         tasks = example_tasks(setup, archive)
         examples = tuple(Example(prompt=t.text, answer=t.answer) for t in tasks) or started.examples

@@ -3,6 +3,7 @@
 from typing import Self
 
 from evolog.events.base import Frozen
+from evolog.events.models import SOLVING
 from evolog.log.reader import Log
 from evolog.projections.setup import Setup
 from evolog.projections.spend import Account, Spend
@@ -65,6 +66,6 @@ def _saved(setup: Setup, spend: Spend) -> int:
     paid = sum(
         account.answered
         for heading, account in spend.accounts.items()
-        if heading.role == "solver" and heading.phase not in ("preflight", "memory")
+        if heading.role in SOLVING and heading.phase not in ("preflight", "memory")
     )
     return max(int(asked) - paid, 0)

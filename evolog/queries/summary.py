@@ -83,6 +83,16 @@ class CostSummary(Frozen):
     """`as_good` if the interval rules out a loss beyond `within`, and `worse` if it shows one."""
 
 
+class Gate(Frozen):
+    """An evaluation with --fail-under or --against passes unless it has one of the `faults`."""
+
+    passed: bool
+    fail_under: float | None
+    faults: list[Literal["crashed", "under", "loss"]]
+    """No episode gave an answer; the score is under `fail_under`; the lift's whole interval is
+    under 0."""
+
+
 class Oracle(Frozen):
     """The best score that any episode reached on each task. It cannot be deployed."""
 
@@ -120,6 +130,7 @@ class Summary(Frozen):
     best_searched: Scores | None
     lift: LiftSummary
     cost: CostSummary | None = added()
+    gate: Gate | None = added()
     breakdown: Breakdown | None = added()
     """The best candidate's results on test, by label and by named part."""
     oracle: Oracle
@@ -144,7 +155,11 @@ def summarise(setup: Setup, archive: Archive) -> Summary:
     def scores(entry: Entry | None) -> Scores | None:
         if entry is None or archive.regrading:  # Then its standings are still the old grader's.
             return None
-        return Scores.of(entry, tested=bool(tested and entry.id in tested.scores))
+        found = Scores.of(entry, tested=bool(tested and entry.id in tested.scores))
+        if split and entry.test and not entry.standing:  # An evaluation has only its test.
+            crashed = entry.test.failed + entry.test.unusable == len(split.test)
+            return found.model_copy(update={"only_crashed": crashed})
+        return found
 
     best = scores(archive.best)
     oracle = Oracle(
@@ -184,6 +199,7 @@ def summarise(setup: Setup, archive: Archive) -> Summary:
         best_searched=scores(best_searched),
         lift=_lift(archive, best_searched),
         cost=_cost(setup, archive),
+        gate=_gate(setup, archive, best),
         breakdown=_breakdown(setup, archive),
         oracle=oracle,
         control=archive.control and _control(archive.control, best, oracle),
@@ -225,6 +241,19 @@ def _cost(setup: Setup, archive: Archive) -> CostSummary | None:
     return CostSummary(
         strongest=Scores.of(strongest, tested=bool(tested)), within=within, ratio=ratio, **fields
     )
+
+
+def _gate(setup: Setup, archive: Archive, best: Scores | None) -> Gate | None:
+    least, tested = setup.started.fail_under, archive.tested
+    if (least is None and not setup.started.against) or not (tested and best):
+        return None
+    checks = {
+        "crashed": best.only_crashed,
+        "under": least is not None and tested.scores[best.id].mean < least,
+        "loss": tested.lift is not None and tested.lift.high < 0,
+    }
+    faults: list[Any] = [fault for fault, found in checks.items() if found]
+    return Gate(passed=not faults, fail_under=least, faults=faults)
 
 
 def _breakdown(setup: Setup, archive: Archive) -> Breakdown | None:

@@ -32,7 +32,9 @@ def ending(summary: Summary) -> str:
 
 
 def verdict(summary: Summary) -> str | None:
-    """What the test showed. An evaluation has no verdict, nor a search that is yet to be tested."""
+    """What the test showed. A search that is yet to be tested has no verdict."""
+    if summary.method == "evaluate":
+        return _evaluation_verdict(summary)
     if (cost := summary.cost) and cost.difference and cost.verdict in _COST_VERDICTS:
         gap, share = cost.difference, "less than" if cost.ratio is None else f"{cost.ratio:.0%} of"
         spread = interval(gap.low, gap.high, signed=True)
@@ -48,7 +50,7 @@ def verdict(summary: Summary) -> str | None:
     if summary.lift.verdict in _VERDICTS:
         none_cheaper = f" Nothing cheaper came within {cost.within:g} of it." if cost else ""
         return _VERDICTS[summary.lift.verdict] + none_cheaper
-    if summary.status != "done" or summary.method == "evaluate":
+    if summary.status != "done":
         return None
     if summary.tasks["test"]:
         return "It was regraded before its test. `evolog resume RUN --finish` selects and tests."
@@ -148,6 +150,24 @@ def caveats(summary: Summary) -> list[str]:
             f"{score(control.oracle_difference, signed=True)}."
         )
     return lines
+
+
+def _evaluation_verdict(summary: Summary) -> str | None:
+    if not (gate := summary.gate):
+        crashed = summary.best and summary.best.only_crashed
+        return "It failed: every episode crashed." if crashed else None
+    least, tested = gate.fail_under, summary.lift.test is not None
+    if gate.passed:
+        checks = [f"the score is at least {least}"] * (least is not None)
+        return (
+            f"The gate passed: {', and '.join(checks + ['the interval shows no loss'] * tested)}."
+        )
+    words = {
+        "crashed": "every episode crashed",
+        "under": f"the score is under {least}",
+        "loss": "the interval shows a loss against the baseline",
+    }
+    return f"The gate failed: {', and '.join(words[fault] for fault in gate.faults)}."
 
 
 def _per_task(scores: Scores) -> str:

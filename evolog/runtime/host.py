@@ -18,7 +18,7 @@ from evolog.canonical import digest
 from evolog.errors import Catchable, ProgramFailed, describe
 from evolog.events.candidates import EpisodeRules
 from evolog.events.effects import Phase
-from evolog.events.models import Models
+from evolog.events.models import Models, Role
 from evolog.events.tasks import Language, Suite, Task
 from evolog.models.chat import Request, task_messages
 from evolog.models.formats import Question, Turn
@@ -80,6 +80,8 @@ class Runtime:
     exhaustive: bool = False
     """No draw is shared between candidates, and every voter votes."""
     seed: int = 0
+    role: Role = "solver"
+    """Whose models answer the programs' calls."""
 
 
 class Host:
@@ -89,7 +91,7 @@ class Host:
         self.runtime = runtime
         self.candidate_id = candidate_id
         self.task = task
-        self.caller = Caller("solver", phase, candidate_id)
+        self.caller = Caller(runtime.role, phase, candidate_id)
         self.own_place = f"{candidate_id}:{repeat}:{task.id}"
         self.place = self.own_place if runtime.exhaustive else f"{repeat}:{task.id}"
         self.calls = CallScope(runtime.effects, self.place, self.caller, runtime.rules.budget_usd)

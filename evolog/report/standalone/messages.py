@@ -38,7 +38,7 @@ async def messages_template(bundle: Bundle, quirks: Quirks) -> dict[str, Any]:
     """The program runs once, in the interpreter, on a stand-in for the task."""
     require_portable(bundle)
     _require_straight(parse(bundle.candidate.program))
-    models = Models(solvers=(bundle.model, *(bundle.other_models or ())))
+    models = bundle.models
     recorder, grader = _Recorder(models), make_grader(bundle.suite.grader)
     examples = Examples([(example.prompt, example.answer) for example in bundle.examples])
     stand_in = secrets.token_hex()

@@ -114,7 +114,7 @@ def _add_one_call(assembly: Assembly, request: dict[str, Any]) -> None:
 def _add_program(
     assembly: Assembly, bundle: Bundle, grader: Grader, program: str, *, chats: bool
 ) -> None:
-    models = (bundle.model, *(bundle.other_models or ()))
+    models = bundle.models.solvers
     _add_constants(
         assembly,
         MODELS={model.name: model.model_dump(exclude={"name"}) for model in models},

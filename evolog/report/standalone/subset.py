@@ -52,7 +52,7 @@ def require_portable(bundle: Bundle) -> None:
         raise BadInput("it has layers")
     if bundle.rules.budget_usd is not None:
         raise BadInput("it is held to a budget for each task (--episode-budget-usd)")
-    for model in (bundle.model, *(bundle.other_models or ())):
+    for model in bundle.models.solvers:
         if model.name.startswith(LOCAL_PREFIX):
             raise BadInput(f"its model, {model.name}, runs inside evolog and has no endpoint")
 

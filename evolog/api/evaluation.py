@@ -1,0 +1,162 @@
+"""Everything that can be checked before an evaluation spends."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from evolog.api import inputs
+from evolog.api.connect import fix_conditions
+from evolog.api.inputs import Start, as_design, read_start
+from evolog.api.options import Options, resolve
+from evolog.api.plan import Plan, final_settings, load_tasks, run_started, with_checked_grader
+from evolog.api.run import PathLike
+from evolog.bridge.host_code import HostCode, Reference
+from evolog.bridge.user_agent import agent_spec, require_agent, take_agent
+from evolog.canonical import digest
+from evolog.errors import BadInput
+from evolog.events.candidates import Bundle
+from evolog.events.lifecycle import RunStarted
+from evolog.events.tasks import Task
+from evolog.options import settings_behind
+from evolog.tasks.files import Source
+from evolog.tasks.files.columns import listed
+from evolog.tasks.loaded import Loaded, as_test, seen_among
+from evolog.trust import require_trusted_options, trust
+
+_EVALUATION_CALLS = 100
+
+
+def plan_evaluation(
+    candidate: Start,
+    test: Source,
+    *,
+    against: Start | None = None,
+    fail_under: float | None = None,
+    tools: Sequence[Reference] = (),
+    config: PathLike | None = None,
+    continual: bool = False,
+    state: PathLike | None = None,
+    state_out: PathLike | None = None,
+    offline: bool = False,
+    **given: Any,
+) -> Plan:
+    """Check an evaluation: one candidate, on tasks that it was not selected on."""
+    if fail_under is not None and not math.isfinite(fail_under):
+        raise BadInput("--fail-under takes a score, such as 0.8.")
+    if against is not None and continual:
+        raise BadInput("Only one bundle can carry notes. Give either --against or --continual.")
+    agent = take_agent(given)
+    options = resolve(given, config, inputs.suite_named(test), method="an evaluation")
+    code = HostCode.load(options.get("grader"), tools, agent)
+    start = read_start(candidate, bare_answers=code.grader is not None)
+    bundle = start if isinstance(start, Bundle) else None
+    usual: dict[str, Any] = {"searching": False, "candidates": 0, "task_calls": _EVALUATION_CALLS}
+    if bundle:
+        usual |= bundle_settings(bundle)
+        code.require_tools(bundle.tools)
+        if bundle.agent or against is None:  # The agent may be for the other bundle alone.
+            require_agent(bundle.agent, agent)
+        _adopt_grader(code, bundle)
+    settings = options.settings(**usual)
+    require_trusted_options(settings, "bundle")
+    loaded, grader = with_checked_grader(
+        _as_test(load_tasks(test, options, settings, code, offline)), options, settings, code
+    )
+    settings = final_settings(options, usual, loaded, grader, offline=offline)
+    tested = [task for task in loaded.tasks if task.split == "test"]
+    if bundle:
+        _refuse_seen(bundle, "this bundle", loaded, tested)
+    if memories := inputs.open_state(as_design(start).candidate, continual, state, state_out):
+        inputs.refuse_repeats(memories, tested)
+    started = run_started(
+        settings,
+        loaded,
+        code,
+        mode="evaluate",
+        starts=(as_design(start),),
+        seen=bundle.selection if bundle else (),
+        examples=bundle.examples if bundle else (),
+        agent=bundle.agent if bundle else agent_spec(agent, None, ()),
+        memories=memories,
+        fail_under=fail_under,
+    )
+    if against is not None:
+        baseline = _baseline(against, options, code)
+        _refuse_seen(baseline, "the bundle given to --against", loaded, tested)
+        started = _with_baseline(started, baseline)
+        # So that --base-url and --price can name its models.
+        names = (*settings.models, *(model.name for model in baseline.models.solvers))
+        settings = settings.model_copy(update={"models": names})
+    if state_path := state_out and str(Path(state_out).resolve()):
+        trust(state_path)
+    fixed = fix_conditions(
+        started, options.conditions(settings), code, task_files=loaded.files, state_path=state_path
+    )
+    sizes = {"test": len(tested)}
+    return Plan(started, loaded.tasks, fixed, code, sizes, tested[0], loaded.unused_columns)
+
+
+def bundle_settings(bundle: Bundle) -> dict[str, Any]:
+    """The options that a bundle was chosen under."""
+    ablations = {"outer_context": bundle.rules.outer_context}
+    return settings_behind(bundle.models, bundle.rules) | {"method_options": ablations}
+
+
+def _baseline(against: Start, options: Options, code: HostCode) -> Bundle:
+    """The bundle as `infer` would run it. Of the flags, only --no-run-code applies to it."""
+    if not isinstance(bundle := read_start(against), Bundle):
+        raise BadInput("--against takes a bundle: a best.json, or a run's folder.")
+    code.require_tools(bundle.tools)
+    require_agent(bundle.agent, code.agent if bundle.agent else None)
+    given = Options({"run_code": False} if options.get("run_code") is False else {})
+    settings = given.settings(**bundle_settings(bundle), searching=False)
+    require_trusted_options(settings, "bundle")
+    # Two bundles may hold one program, so this id also covers its models and examples.
+    return bundle.model_copy(update={"id": digest(bundle, 12), "rules": settings.rules()})
+
+
+def _with_baseline(started: RunStarted, bundle: Bundle) -> RunStarted:
+    if started.agent and bundle.agent and started.agent != bundle.agent:
+        raise BadInput(
+            "The two bundles were searched with different prompts of your agent, so one run "
+            "cannot serve both. Evaluate each, and compare the runs with `evolog diff`."
+        )
+    models = started.models.model_copy(update={"baseline": bundle.models.solvers})
+    agent = started.agent or bundle.agent
+    return started.model_copy(update={"against": bundle, "models": models, "agent": agent})
+
+
+def _refuse_seen(bundle: Bundle, which: str, loaded: Loaded, tested: list[Task]) -> None:
+    # A published split keeps its few overlaps, which were disclosed when it was loaded.
+    same_split = loaded.published and loaded.fixed and bundle.suite.name == loaded.suite.name
+    if (used := seen_among(tested, bundle.selection)) and not same_split:
+        places = listed(loaded.places.get(task.id, task.id) for task in used)
+        raise BadInput(
+            f"{len(used)} of these tasks were used in the selection of {which}, by prompt "
+            f"or by group, so its score on them would flatter it: {places}. Leave them out."
+        )
+
+
+def _adopt_grader(code: HostCode, bundle: Bundle) -> None:
+    own = bundle.suite.grader
+    if code.grader_spec:
+        code.grader_spec = code.grader_spec.model_copy(
+            update=own.model_dump(include={"labels", "options"})
+        )
+    elif own.is_users:
+        raise BadInput(f"A bundle never loads code, so give its grader, {own.name}, with --grader.")
+    else:
+        code.grader_spec = own
+
+
+def _as_test(loaded: Loaded) -> Loaded:
+    fixed = all(task.split for task in loaded.tasks)
+    if not loaded.suite.problems:
+        return replace(loaded, tasks=as_test(loaded), fixed=fixed)
+    solved_by = {task.twin for task in loaded.tasks}
+    tasks = [
+        t if t.id in solved_by else t.model_copy(update={"split": "test"}) for t in loaded.tasks
+    ]
+    return replace(loaded, tasks=tasks, fixed=any(solved_by))

@@ -1,0 +1,127 @@
+"""An evaluation as a gate, and the comparison of two runs."""
+
+import json
+from itertools import count
+
+import pytest
+
+import evolog
+from tests.support import sums
+from tests.support.runs import assert_replays, cli
+
+USES_ITS_OWN = """
+async def solve(task):
+    return await ask(task.prompt, system=task.answer_format, history=examples(1))
+"""
+CRASHES = "async def solve(task):\n    return 1 / 0\n"
+
+
+@pytest.fixture
+def bundle(tmp_path):
+    numbers = count()
+
+    def write(program, model=(), grader="number", **more):
+        content = {
+            "id": "0123456789ab",
+            "name": "An agent",
+            "candidate": {"program": program},
+            "model": {"name": "solver", "max_tokens": 100, **dict(model)},
+            "rules": {"task_calls": 4},
+            "suite": {"name": "sums", "grader": {"name": grader}},
+            **more,
+        }
+        path = tmp_path / f"bundle{next(numbers)}.json"
+        path.write_text(json.dumps(content))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def evaluate(serve, tmp_path):
+    numbers, endpoint = count(), serve()
+    test = sums.write_tasks(tmp_path / "test.jsonl", sums.tasks(20))
+
+    def run(bundle, **options):
+        run.out, run.endpoint = tmp_path / f"run{next(numbers)}", endpoint
+        where = {"test": test, "out": run.out, "base_url": endpoint.url}
+        return cli("evaluate", bundle=bundle, **where, **options)
+
+    return run
+
+
+def test_a_score_under_the_bar_fails_and_one_on_it_passes(bundle, evaluate):
+    assert "The gate passed" in evaluate(bundle(sums.program(100)), fail_under=1).stdout
+    said = evaluate(bundle(sums.program(0)), fail_under=0.5, status=4).stdout
+    assert "The gate failed: the score is under 0.5." in said
+    cli("resume", evaluate.out, status=4)
+    evaluate(bundle(sums.program(0)), fail_under="nan", status=2)
+
+
+def test_a_loss_fails_only_where_the_interval_shows_it(bundle, evaluate):
+    good, close, bad = (bundle(sums.program(skill)) for skill in (100, 85, 10))
+    lost = json.loads(evaluate(bad, against=good, json=True, status=4).stdout)
+    assert lost["gate"] == {"passed": False, "fail_under": None, "faults": ["loss"]}
+    assert lost["lift"]["test"] == pytest.approx(lost["score"] - lost["baseline"]["test"])
+    assert lost["lift"]["high"] < 0
+    said = evaluate(close, against=good).stdout
+    assert "Baseline 1.000" in said
+    assert "Lift -0." in said
+    # Each flag is a check of its own, and both must hold.
+    assert "under 0.99" in evaluate(close, against=good, fail_under=0.99, status=4).stdout
+    assert "shows a loss" in evaluate(bad, against=good, fail_under=0, status=4).stdout
+
+
+@pytest.mark.parametrize("name", ["solver", "older"])
+def test_each_bundle_is_scored_as_it_ships(bundle, serve, tmp_path, name):
+    new = bundle(USES_ITS_OWN, examples=[{"prompt": "skill 100", "answer": "1"}])
+    model = {"name": name, "max_tokens": 50, "options": {"top_p": 0.5}}
+    old = bundle(USES_ITS_OWN, model, "exact", examples=[{"prompt": "skill 0", "answer": "2"}])
+    tasks, scored, shipped = sums.tasks(8), serve(), serve()
+    # The cap pauses it halfway, so the log alone must say how each bundle runs.
+    options = {"out": tmp_path / "run", "base_url": scored.url}
+    run = evolog.evaluate(new, tasks, against=old, max_calls=9, **options)
+    assert run.summary().gate is None
+    summary = evolog.resume(run, max_calls=99).summary()
+    assert (summary.score, summary.baseline.test, summary.gate.passed) == (1, 0, True)
+    for path in (new, old):
+        evolog.load_bundle(path, base_url=shipped.url)(tasks[0]["prompt"])
+    sent = [call.body for call in scored.calls if call.prompt == tasks[0]["prompt"]]
+    assert sorted(sent, key=str) == sorted((call.body for call in shipped.calls), key=str)
+    assert_replays(run.folder)
+    forked = evolog.fork(run, out=tmp_path / "fork", remeasure=True)
+    assert evolog.resume(forked).summary().lift.test == 1
+    assert evolog.regrade(run, "exact", out=tmp_path / "regraded").summary().lift.test == 1
+
+
+def test_a_bundle_against_itself_pays_once(bundle, evaluate):
+    same = bundle(sums.program(50))
+    assert "Lift +0.000" in evaluate(same, against=same).stdout
+    assert len(evaluate.endpoint.prompts("solver")) == 20
+
+
+def test_an_evaluation_that_only_crashes_is_a_failure(bundle, evaluate):
+    broken = bundle(CRASHES)
+    assert "every episode crashed" in evaluate(broken, status=1).stdout
+    evaluate(broken, fail_under=0, status=4)
+    evaluate(broken, against=broken, status=4)
+
+
+def test_two_runs_winners_are_compared_on_the_tasks_that_both_met(search, bundle, serve, tmp_path):
+    rows = sums.tasks(30)
+    first = search(start=sums.program(100), tasks=rows[:20], candidates=0, train_frac=0)
+    # In another order and with other rows, so that ids and splits differ.
+    second = evolog.evaluate(
+        bundle(sums.program(0)), rows[:9:-1], out=tmp_path / "second", base_url=serve().url
+    )
+    found = first.diff(second)
+    assert (found.tasks, found.difference.mean, found.fixed) == (10, -1, [])
+    assert {change.prompt for change in found.broken} == {row["prompt"] for row in rows[10:20]}
+    assert "+1.000 on 10 shared tasks" in cli("diff", second.folder, first.folder).stdout
+    cli("diff", first.folder, tmp_path / "absent", status=2)
+    assert "selection of the bundle given to --against" in _refusal(bundle, first, rows, tmp_path)
+
+
+def _refusal(bundle, run, rows, folder):
+    test = sums.write_tasks(folder / "seen.jsonl", rows)
+    return cli("evaluate", bundle=bundle(CRASHES), against=run.folder, test=test, status=2).stderr
