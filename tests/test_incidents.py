@@ -191,6 +191,16 @@ def test_a_task_that_is_never_answered_is_set_aside(search, healthy, poison, spl
     assert evolog.replay(run.folder, run.folder / "again").decisions_checked
 
 
+def test_an_evaluation_sets_such_a_task_aside_too(serve, healthy, tmp_path):
+    unseen = sums.tasks(30)[24:]
+    endpoint = serve(
+        lambda c: POISONS["too large"]() if unseen[0]["prompt"] in c.text else world(c)
+    )
+    given = {"out": tmp_path, "base_url": endpoint.url, "concurrency": 1}
+    summary = evolog.evaluate(healthy().folder, unseen, **given).summary()
+    assert (summary.status, summary.count) == ("done", 5)
+
+
 def test_a_candidate_whose_own_requests_are_too_large_is_at_fault(search):
     def script(call):
         return (
