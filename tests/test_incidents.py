@@ -191,6 +191,16 @@ def test_a_task_that_is_never_answered_is_set_aside(search, healthy, poison, spl
     assert evolog.replay(run.folder, run.folder / "again").decisions_checked
 
 
+@pytest.mark.parametrize("method", ["reflect", "metan"])
+def test_such_a_task_among_the_samples_does_not_block_the_proposer(search, healthy, method):
+    prompt = prompts_of(healthy(), "train")[0]
+    run = search(
+        lambda call: POISONS["too large"]() if prompt in call.text else world(call),
+        **SMALL | {"method": method, "train_frac": 0.15, "candidates": 1},
+    )
+    assert (run.summary().status, run.summary().proposals["kept"]) == ("done", 1)
+
+
 def test_an_evaluation_sets_such_a_task_aside_too(serve, healthy, tmp_path):
     unseen = sums.tasks(30)[24:]
     endpoint = serve(

@@ -20,6 +20,8 @@ _METRICS = {
 
 def describe_tasks(info: RunInfo, desk: Desk, samples: int = 2) -> str:
     """What the tasks are, and how a candidate is run and judged."""
+    if desk.proposer.unanswered:  # A sample may be a task that the endpoint never takes.
+        samples = 0
     tasks = desk.train_tasks[:samples] or desk.scoreboard.tasks[: min(samples, 1)]
     shown = [
         f"<sample>\n{describe_input(desk, task, 1500)}\n</sample>"

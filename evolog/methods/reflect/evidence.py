@@ -55,7 +55,9 @@ class Evidence:
         misses, hits = study.misses(self.results), study.hits(self.results)
         shown = [*misses[: FAILURES_WANTED + 2], *hits[:1]]
         transcripts = (study.transcript(parent.candidate, self.results[task.id]) for task in shown)
-        others = (task for task in study.tasks[:_SOLVED_TASKS_SHOWN] if task not in shown)
+        # One of these may be a task that the endpoint never takes.
+        listed = [] if desk.proposer.unanswered else study.tasks[:_SOLVED_TASKS_SHOWN]
+        others = (task for task in listed if task not in shown)
         results = [briefing.describe_breakdown(desk, parent), self._last_change()]
         return render(
             __package__,
