@@ -59,6 +59,7 @@ def test_a_dry_run_of_mgsm_needs_no_key_files_or_network(options, sizes, tmp_pat
     "options", [{}, {"exhaustive": True}, {"method": "mflow"}, {"method": "metan"}]
 )
 def test_the_estimated_range_holds_the_calls_made(search, options):
+    options = {**options, "early_stop": False}  # The low end counts every proposal.
     estimate = evolog.dry_run(sums.tasks(), **MODELS | options, candidates=2).estimate
     assert estimate.fewest_calls <= len(search(**options).endpoint.calls) <= estimate.most_calls
 
