@@ -215,7 +215,7 @@ def test_a_search_goes_on_proposing_after_a_rollback(search, method):
 
 
 def test_a_fork_remembers_an_extension(search, tmp_path):
-    run = search(start=sums.program(40), method="mflow", candidates=1)
+    run = search(start=sums.program(40), method="mflow", candidates=1, repeats=1)
     assert evolog.resume(run, candidates=9, max_calls=paid(run.folder)).summary().status == "paused"
     fork = evolog.resume(evolog.fork(run, tmp_path / "fork", max_calls=9999))
     assert sum(fork.summary().proposals.values()) == 9

@@ -61,9 +61,9 @@ class History(RuleBasedStateMachine):
         self.go_on(NO_CAP, finish=True)
 
     @precondition(lambda self: self.removable)
-    @rule(data=st.data())
-    def rollback(self, data):
-        evolog.rollback(self.run, data.draw(st.sampled_from(self.removable)))
+    @rule(choice=st.integers(0, 3))
+    def rollback(self, choice):
+        evolog.rollback(self.run, self.removable[choice % len(self.removable)])
         self.check(self.run)
 
     @rule(changes=CHANGES, back=st.sampled_from([0, 1, 7, 40]))
@@ -102,6 +102,21 @@ class History(RuleBasedStateMachine):
         if (run.folder / "best.json").exists():
             assert_replays(run.folder)
             assert_answers_agree(run)
+
+
+@pytest.mark.parametrize("method", method_names())
+def test_every_command_in_turn_keeps_the_promises(serve, tmp_path, method):
+    """A few random sequences may leave a command out."""
+    history = History(method, serve(), (tmp_path / str(number) for number in count()))
+    history.search(NO_CAP, split=0)
+    history.rollback(0)
+    history.extend(2, room=8)
+    history.fork({"remeasure": True}, back=1)
+    history.resume(NO_CAP)
+    history.regrade("exact")
+    history.rollback(0)
+    history.extend(1, room=8)
+    history.finish()
 
 
 @pytest.mark.parametrize("method", method_names())
