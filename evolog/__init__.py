@@ -52,10 +52,12 @@ _HOMES = (
 )
 
 
-def __getattr__(name: str) -> Any:
-    if sys.platform == "win32" and name in __all__:
-        raise ImportError(ON_WINDOWS)
-    for home in _HOMES if name in __all__ else ():
-        if hasattr(module := import_module(f"evolog.{home}"), name):
-            return getattr(module, name)
-    raise AttributeError(f"module 'evolog' has no attribute {name!r}")
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> Any:
+        if sys.platform == "win32" and name in __all__:
+            raise ImportError(ON_WINDOWS)
+        for home in _HOMES if name in __all__ else ():
+            if hasattr(module := import_module(f"evolog.{home}"), name):
+                return getattr(module, name)
+        raise AttributeError(f"module 'evolog' has no attribute {name!r}")

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol
 
 import orjson
 from pydantic import ValidationError
@@ -38,9 +39,13 @@ from evolog.tasks.suites import (
 )
 from evolog.trust import is_trusted
 
-Start = str | os.PathLike[str] | Design | Bundle
+
+class LoadedAgent(Protocol):
+    @property
+    def bundle(self) -> Bundle: ...
 
 
+Start = str | os.PathLike[str] | Design | Bundle | LoadedAgent
 MAX_BUNDLE_BYTES = 256 * 2**20
 
 
@@ -116,7 +121,7 @@ def read_bundle(source: str | os.PathLike[str]) -> Bundle:
 def read_start(start: Start, *, bare_answers: bool = False) -> Design | Bundle:
     if isinstance(start, Design | Bundle):
         return start
-    if isinstance(bundle := getattr(start, "bundle", None), Bundle):  # A loaded agent.
+    if isinstance(bundle := getattr(start, "bundle", None), Bundle):
         return bundle
     if not isinstance(start, str | os.PathLike):
         raise BadInput(f"A candidate is the path of a program, a bundle or a run, not {start!r}.")
