@@ -7,6 +7,7 @@ from evolog.engine.held_out import open_test
 from evolog.engine.run import OpenRun
 from evolog.events import decisions as d
 from evolog.events.candidates import Design
+from evolog.events.effects import INHERITED, EffectRecorded
 from evolog.projections.episodes import Episodes, inherited_episodes
 from evolog.runtime.candidates import candidate_id
 from evolog.runtime.memories import remember
@@ -43,7 +44,9 @@ async def regrade(run: OpenRun) -> None:
     board = await run.scoreboard()
     for entry in sorted(archive.entries.values(), key=lambda entry: entry.id):
         episodes = Episodes(log, archive).by_draw(entry.id).values()
-        probes = tuple(d.Probe.of(episode) for episode in episodes if episode.purpose == "probe")
+        # In a replay, the log also holds any probes that were made after the regrade.
+        inherited = (e for e in episodes if log.find(EffectRecorded, INHERITED + e.lookup_key))
+        probes = tuple(d.Probe.of(episode) for episode in inherited if episode.purpose == "probe")
         if probes and not entry.probes:
             run.decide(d.CandidateProbed(candidate_id=entry.id, probes=probes))
     if archive.leader_id:
