@@ -15,7 +15,7 @@ from urllib.request import urlopen
 import orjson
 from aiohttp import web
 
-from bench.world import Runtime
+from bench.world import World
 
 
 class Endpoint:
@@ -52,7 +52,7 @@ async def _serve():
         name = request.match_info["number"]
         if name not in worlds:
             pairs = (pair.split("=") for pair in request.match_info["world"].split(","))
-            worlds[name] = Runtime(**{key: orjson.loads(value) for key, value in pairs})
+            worlds[name] = World(**{key: orjson.loads(value) for key, value in pairs})
             stats[name] = {"calls": 0, "in_flight": 0, "most_in_flight": 0, "first": time.time()}
         world, own = worlds[name], stats[name]
         text = "\n".join(m["content"] for m in orjson.loads(await request.read())["messages"])

@@ -49,10 +49,9 @@ def search(server, method, seed, options, settings, validation=VALIDATION):
             base_url=server.url(seed=seed, **settings),
             seed=seed,
             start=start,
-            train_frac=0,
             run_code=False,
             concurrency=64,
-            **options,
+            **{"train_frac": 0} | options,
         )
         with Log(run.folder) as log:
             entries, calls, curve = Archive.of(log).entries, 0, []
@@ -69,10 +68,10 @@ class GepaAdapter:
     """The same world, called directly. GEPA's minibatches come from 50 further tasks."""
 
     def __init__(self, seed):
-        self.runtime, self.calls, self.calls_at = world.Runtime(seed), 0, {}
+        self.world, self.calls, self.calls_at = world.World(seed), 0, {}
 
     def evaluate(self, batch, candidate, capture_traces=False):
-        scores = [float(self.runtime.is_right(task, float(candidate["skill"]))) for task in batch]
+        scores = [float(self.world.is_right(task, float(candidate["skill"]))) for task in batch]
         self.calls += len(batch)
         if len(batch) == VALIDATION:
             self.calls_at.setdefault(candidate["skill"], self.calls)
@@ -83,7 +82,7 @@ class GepaAdapter:
 
     def propose_new_texts(self, candidate, reflective_dataset, components):
         self.calls += 1
-        return {"skill": str(self.runtime.child_of(float(candidate["skill"])))}
+        return {"skill": str(self.world.child_of(float(candidate["skill"])))}
 
     def log(self, message):
         pass
@@ -138,14 +137,15 @@ def curves_of(method, options, settings):
         return [search(server, method, seed, options, settings)[1] for seed in range(SEEDS)]
 
 
-def false_gains():
-    options = {"candidates": 6, "early_stop": False}
+def false_gains(methods, **options):
+    """The per cent of runs that claim a gain where all candidates are equally good."""
+    options |= {"candidates": 6, "early_stop": False}
     with endpoint() as server:
-        return sum(
-            search(server, METHODS[seed % 3], seed, options, {"step": 0}, 40)[0].lift.verdict
-            == "gain"
+        summaries = [
+            search(server, methods[seed % len(methods)], seed, options, {"step": 0}, 40)[0]
             for seed in range(NULL_RUNS)
-        )
+        ]
+    return 100 * fmean(summary.lift.verdict == "gain" for summary in summaries)
 
 
 def measure():
@@ -156,7 +156,10 @@ def measure():
             for method in METHODS
             for name, options, settings in PROTOCOLS
         }
-        gains = pool.submit(false_gains).result()
+        gains = {
+            "reflect": pool.submit(false_gains, ["reflect"], train_frac=0.25),
+            "the others": pool.submit(false_gains, METHODS),
+        }
     curves = {key: future.result() for key, future in pending.items()}
     curves["gepa", "gepa"] = [gepa_curve(seed, VALIDATION * GEPA_PASSES) for seed in range(SEEDS)]
     plot(curves)
@@ -165,5 +168,6 @@ def measure():
         figures[f"{method}, {name}: calls"] = fmean(run[-1][0] for run in runs)
         figures[f"{method}, {name}: true accuracy"] = fmean(accuracies)
         figures[f"{method}, {name}: its standard error"] = stdev(accuracies) / len(runs) ** 0.5
-    figures["all equally good: per cent of runs that claim a gain"] = 100 * gains / NULL_RUNS
+    for name, future in gains.items():
+        figures[f"all equally good, {name}: per cent of false gains"] = future.result()
     return figures

@@ -42,7 +42,7 @@ def accuracy(skill):
 
 
 @dataclass
-class Runtime:
+class World:
     seed: int = 0
     latency: float = 0
     calls: int = 1
@@ -71,14 +71,15 @@ class Runtime:
         request = zlib.crc32(text.encode())
         self._asked[request] += 1
         self._luck.seed(f"{self.seed} {request} {self._asked[request]}")
-        if text.startswith(("You design agents", "You improve a team", "You are Omega")):
+        if text.startswith(("You design agents", "You improve a", "You are Omega")):
             return self._propose(text)
-        task, skills = re.search(r"Puzzle (\d+)", text), SKILL.findall(text)
-        if not task:
+        tasks, skills = re.findall(r"Puzzle (\d+)", text), SKILL.findall(text)
+        if not tasks:
             return "Ready."
-        # A stack's newest layer comes first, and its base program has no skill of its own.
-        right = self.is_right(task[1], float(skills[0]) if skills else 0.0)
-        answer = task[1] if right else -self._luck.randint(1, 3)
+        # Examples come before the task. A stack's newest layer comes first, and its base program
+        # has no skill of its own.
+        right = self.is_right(tasks[-1], float(skills[0]) if skills else 0.0)
+        answer = tasks[-1] if right else -self._luck.randint(1, 3)
         return f"Thought {self._luck.getrandbits(48)}. Answer: {answer}"
 
     def _propose(self, prompt):
@@ -91,6 +92,9 @@ class Runtime:
                 prompt.partition("## The team to improve")[2].partition("###")[0]
             )
             return self._fenced(self.child_of(float(skills[0]) if skills else 0))
+        if prompt.startswith("You improve a solver"):
+            skill = SKILL.search(prompt.partition("## The parent")[2].partition("It fell short")[0])
+            return self._fenced(self.child_of(float(skill[1]) if skill else 0))
         archive, _, turn = prompt.partition("## Your turn")
         if draft := SKILL.search(turn):
             return self._fenced(float(draft[1]))

@@ -10,7 +10,14 @@ from evolog.api import inputs
 from evolog.api.connect import fix_conditions
 from evolog.api.inputs import Start, as_design, read_start
 from evolog.api.options import Options, resolve
-from evolog.api.plan import Plan, final_settings, load_tasks, run_started, with_checked_grader
+from evolog.api.plan import (
+    Plan,
+    collector_paused,
+    final_settings,
+    load_tasks,
+    run_started,
+    with_checked_grader,
+)
 from evolog.api.run import PathLike
 from evolog.bridge.host_code import HostCode, Reference
 from evolog.bridge.user_agent import agent_spec, require_agent, take_agent
@@ -28,6 +35,7 @@ from evolog.trust import require_trusted_options, trust
 _EVALUATION_CALLS = 100
 
 
+@collector_paused()
 def plan_evaluation(
     candidate: Start,
     test: Source,

@@ -4,7 +4,8 @@ from evolog.benchmarks.common.published import disclose_repeats, read_records
 from evolog.events.tasks import GraderSpec, Split, Suite, Task
 from evolog.tasks.data import Release
 from evolog.tasks.graders.base import Grade, Services
-from evolog.tasks.graders.text import LabelsF1Grader, labels_of, set_f1, split_labels
+from evolog.tasks.graders.labels import labels_of, split_labels
+from evolog.tasks.graders.text import LabelsF1Grader, set_f1
 from evolog.tasks.suites import Benchmark, SuiteOptions, TaskSet
 
 _SYMPTOM2DISEASE = Suite(

@@ -96,15 +96,17 @@ def describe_breakdown(desk: Desk, entry: Entry) -> str:
     if (found := desk.breakdown(entry)) is None:
         return ""
     rows = {
-        "Labels that it misses, the worst first": [
+        "On the ranked tasks, it gets right (the worst label first)": [
             f"{row.label} {row.recall * row.episodes:g} of {row.episodes}"
             for row in found.labels
             if row.recall < 1
         ],
-        "Commonest confusions": [
+        "Its commonest confusions there": [
             f"{c.label} taken for {c.given or 'no label'} ({c.count})" for c in found.confusions
         ],
-        "By field, the worst first": [f"{name} {mean:.2f}" for name, mean in found.parts.items()],
+        "Its score by field on the ranked tasks, the worst first": [
+            f"{name} {mean:.2f}" for name, mean in found.parts.items()
+        ],
     }
     return "\n".join(f"{title}: {'; '.join(row[:_ROWS])}." for title, row in rows.items() if row)
 
@@ -175,7 +177,9 @@ def _facts(info: RunInfo) -> list[str]:
         )
     # An agent that works in the task's environment hands in no answer.
     if info.prompt is None and not (info.agent and grader.tools):
-        facts.append(f"A solver can be told: {clip(grader.answer_format, 3000)}")
+        facts.append(
+            f"The answer format, which a solver can be given, is: {clip(grader.answer_format, 3000)}"
+        )
     facts.append(f"Candidates are ranked by {_METRICS[settings.metric]}.")
     if settings.objective == "cost":
         facts.append(

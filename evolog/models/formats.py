@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-from evolog.tasks.graders.text import named_labels
+from evolog.tasks.graders.labels import named_labels
 from evolog.text import json_objects
 
 Turn = tuple[str, str] | dict[Literal["role", "content"], str]

@@ -17,6 +17,7 @@ def record(folder):
     cases = lineage.invented_cases()
     stacked = lineage.lineage({case["prompt"]: case["answer"] for case in cases})
     runs = {
+        "reflect": (sums.world, sums.tasks(24), {"method": "reflect", "candidates": 2}),
         "adas": (sums.world, sums.tasks(20), {"candidates": 2}),
         "mflow": (
             sums.world,

@@ -18,7 +18,7 @@ from evolog_cli import main
 
 GOLDEN = Path(__file__).parents[2] / "golden"
 GOLDEN_RUNS = [str(run.relative_to(GOLDEN)) for run in sorted(GOLDEN.glob("*/*/"))]
-METHODS = ("adas", "mflow", "metan")
+METHODS = ("reflect", "adas", "mflow", "metan")
 MODELS = {"model": "solver", "proposer_model": "proposer", "method": "adas"}
 """The scripted proposer writes for ADAS unless a test names another method."""
 

@@ -56,7 +56,10 @@ def propose(call):
     skill = 20 + chance(call.prompt) * 3 // 4
     if call.prompt.startswith("You are Omega"):
         return layer(skill)
-    return f"Name: Skill {skill}\nTry harder.\n{fenced(program(skill, calls=2))}"
+    draft = f"Name: Skill {skill}\nTry harder.\n{fenced(program(skill, calls=2))}"
+    if call.prompt.startswith("You improve a solver"):  # So that reflect takes two turns.
+        return draft + fenced("T1 T2", "trial")
+    return draft
 
 
 def world(call):

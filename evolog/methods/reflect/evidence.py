@@ -21,7 +21,7 @@ _PLACEHOLDER = re.compile(r"\{\{\s*[\w.]+\s*\}\}|\$?\{[A-Za-z_][\w.]*\}|%\(\w+\)
 # Proposers that work at once see the same evidence, so each is pointed another way.
 _ANGLES = (
     "Make the change that the evidence most clearly calls for.",
-    "Another proposer is making the most obvious change, so try a different idea.",
+    "Another proposer is mending the commonest failure. Try another kind of design instead.",
 )
 
 

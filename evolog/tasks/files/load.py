@@ -1,10 +1,8 @@
 """From a file or records to tasks."""
 
 import difflib
-import gc
 import os
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,19 +16,6 @@ from evolog.tasks.suites import suite_names
 from evolog.tasks.suites.scripted import read_scripted
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Rows hold no cycles, and searching them for some again and again doubles the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
 def load_file(
     source: Source, columns: Columns, seed: int, test_frac: float, *, answers: bool
 ) -> Loaded:

@@ -13,7 +13,6 @@ from evolog.errors import BadInput
 from evolog.events.base import Frozen
 from evolog.events.tasks import GraderSpec, Task
 from evolog.tasks.files.columns import listed
-from evolog.tasks.files.load import _collector_paused
 from evolog.tasks.graders import Grader, builtin_grader, find_grader
 from evolog.tasks.graders.fields import json_reference, layout, read_schema
 from evolog.tasks.graders.judge_check import read_scored_answers
@@ -40,7 +39,6 @@ class GraderOptions(Frozen):
     )
 
 
-@_collector_paused()
 def with_grader(loaded: Loaded, spec: GraderSpec | None, options: GraderOptions) -> Loaded:
     """Settle the grader and its labels, from all the rows, and make each label a stratum."""
     is_frozen = bool(spec and spec.labels)

@@ -17,10 +17,8 @@ from evolog.tasks.graders.answers import (
     unwrapped,
 )
 from evolog.tasks.graders.base import Grade, Grader, Services
-from evolog.tasks.graders.labels import NO_LABEL, label_key, labels_of, named_labels, split_labels
+from evolog.tasks.graders.labels import NO_LABEL, label_key, named_labels, split_labels
 from evolog.text import fenced_blocks, normalise, well_formed
-
-__all__ = ["labels_of", "named_labels", "split_labels"]
 
 _WRAPPING = " \t\n*`\"'‘’“”"
 _TYPEWRITER = str.maketrans("‘’“”−–‐", "''\"\"---")
