@@ -13,7 +13,7 @@ from evolog.errors import BadInput
 SHORTEST_REAL_KEY = 16
 """A shorter key may be a placeholder such as "ollama", which other texts can well contain."""
 _RUN_KEYS = re.compile(
-    r"OPENAI_CUSTOM_HEADERS|(OPENAI|AZURE_OPENAI|PROPOSER|JUDGE|EVOLOG_\w+)_API_KEY"
+    r"OPENAI_CUSTOM_HEADERS|(OPENAI|AZURE_OPENAI|ANTHROPIC|PROPOSER|JUDGE|EVOLOG_\w+)_API_KEY"
 )
 _SECRETS = re.compile(r"\w*(API_?KEY|TOKEN|SECRET|PASSWORD|SECRET_\w*KEY)|OPENAI_CUSTOM_HEADERS")
 

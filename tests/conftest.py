@@ -41,7 +41,7 @@ def private_environment(tmp_path_factory):
 def serve():
     """Starts scripted endpoints, which stop when the test ends."""
     with ExitStack() as stack:
-        yield lambda script=sums.world: stack.enter_context(Endpoint(script))
+        yield lambda script=sums.world, **more: stack.enter_context(Endpoint(script, **more))
 
 
 @pytest.fixture

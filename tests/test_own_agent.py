@@ -83,7 +83,7 @@ def measure(search):
 def ask(gateway, question, **fields):
     with openai.OpenAI(**gateway, **fields.pop("client", {})) as client:
         messages = [{"role": "user", "content": question}]
-        return client.chat.completions.create(model="mine", messages=messages, **fields)
+        return client.chat.completions.create(model="solver", messages=messages, **fields)
 
 
 def simple(question, gateway):
@@ -127,8 +127,8 @@ def test_mflow_rewrites_the_prompt_of_an_unchanged_agent(serve, write, tmp_path,
     tasks = sums.write_tasks(tmp_path / "tasks.jsonl", sums.tasks(24))
     (tmp_path / "system.txt").write_text(f"{SYSTEM}\n")
     given = {"agent": agent, "base_url": endpoint.url}
-    prompt = f"system=@{tmp_path / 'system.txt'}"
-    cli("search", tasks, "--yes", out=run, prompt=prompt, candidates=1, **given, **MODELS, **SMALL)
+    own = {"prompt": f"system=@{tmp_path / 'system.txt'}", "agent_model": "*=solver"}
+    cli("search", tasks, "--yes", out=run, candidates=1, **own, **given, **MODELS, **SMALL)
 
     summary, bundle = read(run), read(run, "best.json")
     assert (summary["method"], summary["best"]["test"]) == ("mflow", 1)
@@ -137,7 +137,7 @@ def test_mflow_rewrites_the_prompt_of_an_unchanged_agent(serve, write, tmp_path,
     systems = {call.body["messages"][0]["content"] for call in solver_calls(endpoint)}
     assert systems == {SYSTEM, "skill 100"}
     assert {call.request.headers["Authorization"] for call in endpoint.calls} == {f"Bearer {KEY}"}
-    assert bundle["agent"] == {"prompts": {"system": SYSTEM}}
+    assert bundle["agent"] == {"prompts": {"system": SYSTEM}, "models": {"*": "solver"}}
     assert "mine.py" not in json.dumps(bundle)
 
     question = ("infer", "--bundle", run, "--question", "What is 500 + 1?")
@@ -151,7 +151,7 @@ def test_mflow_rewrites_the_prompt_of_an_unchanged_agent(serve, write, tmp_path,
 def test_metan_stacks_layers_on_a_notebooks_function(search, tmp_path):
     async def agent(question, gateway):
         async with openai.AsyncOpenAI(**gateway) as client:
-            return (await client.responses.create(model="mine", input=question)).output_text
+            return (await client.responses.create(model="solver", input=question)).output_text
 
     world = sums.proposing(sums.layer(100))
     run = search(world, sums.tasks(8), agent=agent, method="metan", **SMALL | {"candidates": 1})
@@ -169,7 +169,7 @@ def test_an_async_agent_shares_its_lock_and_client_between_episodes_and_runs(mea
     async def agent(question, gateway):
         client = openai.AsyncOpenAI(**gateway, http_client=link)
         async with limit:
-            return (await client.responses.create(model="mine", input=question)).output_text
+            return (await client.responses.create(model="solver", input=question)).output_text
 
     for _ in range(2):
         assert outcomes(measure(count=6, agent=agent, concurrency=8)) == ["scored"] * 6
@@ -242,7 +242,7 @@ def test_a_streamed_tool_call_arrives_whole(measure):
         with (
             openai.OpenAI(**gateway) as client,
             client.chat.completions.stream(
-                model="mine",
+                model="solver",
                 messages=[{"role": "user", "content": question}],
                 tools=tools,
                 stream_options={"include_usage": True},
@@ -271,7 +271,7 @@ FRAMEWORK_AGENT = """
         return a + b
 
     apis = ("openai-chat", "openai-responses")
-    agents = [Agent(f"{api}:mine", instructions="Use the tool.", tools=[add]) for api in apis]
+    agents = [Agent(f"{api}:solver", instructions="Use the tool.", tools=[add]) for api in apis]
 
     async def answer(question):
         number = int(question.split()[2])
@@ -553,15 +553,19 @@ def test_functions_of_one_file_share_its_globals(measure, tmp_path):
     assert measure(count=1, start=start, **given).summary().best.validation == 11
 
 
-@pytest.mark.parametrize("lacking", ["POST /v1/embeddings", "input_file"])
+@pytest.mark.parametrize("lacking", ["POST /v1/moderations", "input_file", "web_search"])
 def test_what_the_gateway_lacks_pauses_the_run(measure, lacking):
     def agent(question, gateway):
         simple(question, gateway)
         with openai.OpenAI(**gateway) as client:
             if lacking == "input_file":
                 content = [{"type": "input_file", "file_id": "mine"}]
-                client.responses.create(model="mine", input=[{"role": "user", "content": content}])
-            client.embeddings.create(model="mine", input=question)
+                client.responses.create(
+                    model="solver", input=[{"role": "user", "content": content}]
+                )
+            if lacking == "web_search":
+                client.responses.create(model="solver", input="Hi", tools=[{"type": lacking}])
+            client.moderations.create(input=question)
 
     run = measure(agent=agent)
     assert lacking in events(run.folder, "run_paused")[0]["message"]
@@ -616,7 +620,8 @@ def test_candidates_share_the_agents_draws(search):
     run = search(
         world, sums.tasks(4), agent=simple, **MODELS | SMALL | {"candidates": 1, "test_frac": 0}
     )
-    assert (len(outcomes(run)), len(solver_calls(run.endpoint))) == (8, 4)
+    # Four more of each are the look for its prompts.
+    assert (len(outcomes(run)), len(solver_calls(run.endpoint))) == (8 + 4, 4 + 4)
 
 
 def test_the_gateway_answers_only_its_own_agent_during_its_episode(measure):
@@ -645,6 +650,8 @@ def test_a_prompt_that_is_never_sent_is_pointed_out(measure, caplog, monkeypatch
     monkeypatch.setattr(logger, "handlers", [caplog.handler])
     measure(count=8, agent=simple, prompts={"opening": "What is", "typo": "Be {brief}."})
     assert "holds the prompt typo," in caplog.text
+    run = measure(count=12, agent=simple, prompts={"typo": "Be {brief}."})
+    assert "holds the prompt typo," in events(run.folder, "run_paused")[0]["message"]
 
 
 @pytest.mark.parametrize(

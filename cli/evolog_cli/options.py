@@ -64,10 +64,26 @@ def agent_options(command: Callable[..., None]) -> Callable[..., None]:
     option = partial(click.option, cls=Flag, heading="Your own agent")
     limit = "Seconds that it may take on a task, besides waiting for the model. [300]"
     command = option("--agent-timeout", type=float, metavar="X", help=limit)(command)
+    usage = "Answer its calls to one model, or with * to all, with another."
+    command = option(
+        "--agent-model",
+        "agent_models",
+        multiple=True,
+        metavar="ASKED=USED",
+        callback=_replacements,
+        help=usage,
+    )(command)
     usage = "A command that reads the task from stdin and prints its answer."
     command = option("--agent-command", metavar="CMD", help=usage)(command)
     usage = "A function of the task's prompt, as file.py:function."
     return option("--agent", common=True, help=usage)(command)
+
+
+def _replacements(_context: object, _option: object, values: Sequence[str]) -> dict[str, str]:
+    pairs = [value.partition("=")[::2] for value in values]
+    if not all(map(all, pairs)):
+        raise BadInput("--agent-model takes ASKED=USED, or *=USED for all the agent's models.")
+    return dict(pairs)
 
 
 def base_solver_options(command: Callable[..., None]) -> Callable[..., None]:

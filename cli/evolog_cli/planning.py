@@ -80,5 +80,8 @@ def _sample(plan: Plan) -> Iterator[str]:
     if not (system or started.agent):
         yield field("format", make_grader(started.suite.grader).answer_format, 400)
     yield field("reference", task.answer or "(none)", _CHARACTERS_SHOWN)
+    if (agent := started.agent) and started.mode == "search" and plan.settings.candidates:
+        found = "those in its first requests, which will be listed" if agent.finds_prompts else ""
+        yield field("prompts", ", ".join(agent.prompts) or found or "none")
     if plan.unused_columns:
         yield field("not used", ", ".join(plan.unused_columns))

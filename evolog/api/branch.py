@@ -83,7 +83,8 @@ def fork(
         if archive.regrading:
             raise BadInput("This run's regrading is not finished. Resume it first.")
         with Log(Path(run), at or whole.last_seq()) as log:
-            options, so_far = resolve(given, method=setup.settings.method), Archive.of(log)
+            options = resolve(given, method=setup.settings.method, agent=setup.started.agent)
+            so_far = Archive.of(log)
             if so_far.regrading or any(e.regraded for e in whole.events(RunForked, after=log.at)):
                 raise BadInput(
                     f"At event {at} the scores were still another grader's. Give a later --at, "

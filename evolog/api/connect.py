@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from evolog.bridge.host_code import HostCode
-from evolog.errors import BadInput
+from evolog.errors import BadInput, Paused
 from evolog.events.candidates import AgentSpec, EpisodeRules
 from evolog.events.lifecycle import LOGIC_VERSION, ConditionsSet, RunStarted
-from evolog.events.models import SOLVING, Models, Price, Prices, Role
+from evolog.events.models import LOCAL_PREFIX, SOLVING, Models, Price, Prices, Role
 from evolog.events.tasks import Suite
 from evolog.keys import setting
 from evolog.log.reader import Log
@@ -62,50 +62,80 @@ class Endpoints:
 
     def prices(self, rules: EpisodeRules, recorded: Prices) -> Prices:
         """A price once recorded stays, unless the user gives another."""
-        given, prices = self.conditions, Prices()
-        caps = (given.budget_usd, given.daily_budget_usd, rules.budget_usd)
+        prices = Prices()
         for (role, name), access in self.accesses().items():
-            is_main = name == self.models.solvers[0].name
-            price: Price | None = getattr(given, f"{role}_price", None)
-            if is_main or "price" in given.by_model.get(name, ()):
-                price = price or given.for_model(name).price
-            price = price or (None if given.price else recorded.get(role, {}).get(name))
-            # A plain --price also stands in for a proposer's or judge's that is not listed.
-            if (
-                price := price
-                or access.listed_price()
-                or (given.price if role not in SOLVING else None)
-            ):
+            if price := self._price(role, access, rules, recorded):
                 prices.setdefault(role, {})[name] = price
-            elif any(cap is not None for cap in caps):
-                own = "" if is_main else f"{name}="
-                raise BadInput(
-                    f"A dollar cap cannot hold, because the price of {name} is unknown. Give it "
-                    f"with --price {own}IN,OUT (dollars per million tokens), or use --max-calls."
-                )
         self._require_room(rules.budget_usd, prices)
         return prices
 
     def connect(
-        self, prices: Prices, quirks: dict[str, set[str]], stack: AsyncExitStack
+        self,
+        rules: EpisodeRules,
+        prices: Prices,
+        quirks: dict[str, set[str]],
+        stack: AsyncExitStack,
     ) -> Connections:
         """Roles that reach one model at one endpoint share a client."""
         accesses, width = self.accesses(), self.conditions.concurrency
         clients: dict[Access, tuple[Model, Throttle]] = {}
-        connections: dict[tuple[Role, str | None], ModelConnection] = {}
-        for role, model in self.models.each():
-            if (access := accesses[role, model.name]) not in clients:
+
+        def connection(role: Role, name: str | None) -> ModelConnection:
+            model = self.models.find(role, name)
+            access, price = accesses.get((role, model.name)), prices.get(role, {}).get(model.name)
+            if access is None:
+                access, price = self._agents_own(role, model.name, rules)
+            if access not in clients:
                 client = _vetted(access).connect(self.conditions.timeout)
                 stack.push_async_callback(client.close)
                 # The log holds quirks by the model's name, which two endpoints may share.
                 if all(a.url == access.url for a in accesses.values() if a.name == model.name):
                     client.quirks = quirks.setdefault(model.name, set())
                 clients[access] = client, Throttle(width)
-            price = prices.get(role, {}).get(model.name)
-            connections[role, model.name] = ModelConnection(model, *clients[access], price)
-            connections.setdefault((role, None), connections[role, model.name])
-        _allow_descriptors(width * len(clients))
+                _allow_descriptors(width * len(clients))
+            return ModelConnection(model, *clients[access], price)
+
+        connections = Connections(connection)
+        connections.update({key: connection(*key) for key in accesses})
         return connections
+
+    def _agents_own(
+        self, role: Role, name: str, rules: EpisodeRules
+    ) -> tuple[Access, Price | None]:
+        """A model that the user's agent asks for, and that the run does not name."""
+        try:
+            if name.startswith(LOCAL_PREFIX):
+                raise BadInput("An embedded model must be the run's --model.")
+            access = find_access(role, name, self.conditions, self.fallback_url)
+            access.check()
+            _log.warning(f"The agent asks for the model {name}, and gets it from {access.url}.")
+            return access, self._price(role, access, rules, {})
+        except BadInput as error:
+            raise Paused(
+                "agent",
+                f"The agent asks for the model {name}. {error} To give it another model, start "
+                f"again with --agent-model {name}=MODEL.",
+            ) from None
+
+    def _price(
+        self, role: Role, access: Access, rules: EpisodeRules, recorded: Prices
+    ) -> Price | None:
+        given, name = self.conditions, access.name
+        is_main = name == self.models.solvers[0].name
+        price: Price | None = getattr(given, f"{role}_price", None)
+        if is_main or "price" in given.by_model.get(name, ()):
+            price = price or given.for_model(name).price
+        price = price or (None if given.price else recorded.get(role, {}).get(name))
+        # A plain --price also stands in for a proposer's or judge's that is not listed.
+        price = price or access.listed_price() or (given.price if role not in SOLVING else None)
+        caps = (given.budget_usd, given.daily_budget_usd, rules.budget_usd)
+        if price is None and any(cap is not None for cap in caps):
+            own = "" if is_main else f"{name}="
+            raise BadInput(
+                f"A dollar cap cannot hold, because the price of {name} is unknown. Give it "
+                f"with --price {own}IN,OUT (dollars per million tokens), or use --max-calls."
+            )
+        return price
 
     def _require_room(self, budget: float | None, prices: Prices) -> None:
         solver = self.models.solvers[0]
@@ -177,7 +207,7 @@ async def open_runtime(
     own_agent, conditions, models = None, endpoints.conditions, endpoints.models
     if agent and code.agent:
         own_agent = await code.agent.open(
-            agent, models.solvers[0].name, conditions.concurrency, stack, log
+            agent, models.solvers[0].name, effects, conditions.concurrency, stack, log
         )
     grader = make_grader(suite.grader, code.grader)
     stack.callback(grader.close)
@@ -192,6 +222,7 @@ async def open_runtime(
         examples=Examples(),
         tools=code.tools,
         agent=own_agent,
+        agent_spec=agent,
     )
 
 

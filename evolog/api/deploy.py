@@ -17,7 +17,7 @@ from evolog.api.keywords import BundleOptions
 from evolog.api.options import resolve
 from evolog.api.run import PathLike
 from evolog.bridge.host_code import HostCode
-from evolog.bridge.user_agent import require_agent, take_agent
+from evolog.bridge.user_agent import agent_spec, require_agent, take_agent
 from evolog.concurrency import blocking
 from evolog.engine.effects import DirectEffects
 from evolog.engine.sender import Sender
@@ -43,12 +43,13 @@ class Agent:
         self.bundle = bundle
         given = dict[str, Any](keywords)
         agent, tools = take_agent(given), given.pop("tools", ())
-        options = resolve(given, method="a bundle")
+        options = resolve(given, method="a bundle", agent=agent)
         settings = options.settings(**bundle_settings(bundle), searching=False)
         require_trusted_options(settings, "bundle")
         self._code = HostCode.load(None, tools, agent)
         self._code.require_tools(bundle.tools)
         require_agent(bundle.agent, agent)
+        self._spec = agent_spec(agent, None, [bundle.agent]) if bundle.agent else None
         usual = options.conditions(settings).model_copy(update={"outage_timeout": _OUTAGE_S})
         models = settings.cast(proposer=False, judge=False)
         self._endpoints = Endpoints(models, options.conditions(settings, usual))
@@ -97,12 +98,12 @@ class Agent:
         endpoints = self._endpoints
         endpoints.check()
         async with AsyncExitStack() as stack:
-            connections = endpoints.connect(self._prices, self._quirks, stack)
+            connections = endpoints.connect(self._rules, self._prices, self._quirks, stack)
             sender = Sender(self._meter, connections, endpoints.conditions)
             stack.callback(sender.budget.close)
             effects = DirectEffects(endpoints.models, sender)
             runtime = await open_runtime(
-                stack, effects, endpoints, self._rules, self._suite, self._code, self.bundle.agent
+                stack, effects, endpoints, self._rules, self._suite, self._code, self._spec
             )
             runtime.examples = self._examples
             yield Connection(self.bundle, runtime)

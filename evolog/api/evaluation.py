@@ -56,7 +56,7 @@ def plan_evaluation(
     if against is not None and continual:
         raise BadInput("Only one bundle can carry notes. Give either --against or --continual.")
     agent = take_agent(given)
-    options = resolve(given, config, inputs.suite_named(test), method="an evaluation")
+    options = resolve(given, config, inputs.suite_named(test), method="an evaluation", agent=agent)
     code = HostCode.load(options.get("grader"), tools, agent)
     start = read_start(candidate, bare_answers=code.grader is not None)
     bundle = start if isinstance(start, Bundle) else None
@@ -78,6 +78,8 @@ def plan_evaluation(
         _refuse_seen(bundle, "this bundle", loaded, tested)
     if memories := inputs.open_state(as_design(start).candidate, continual, state, state_out):
         inputs.refuse_repeats(memories, tested)
+    inherited = [bundle.agent] if bundle and bundle.agent else []
+    spec = agent_spec(agent, None, inherited) if inherited or not bundle else None
     started = run_started(
         settings,
         loaded,
@@ -86,7 +88,7 @@ def plan_evaluation(
         starts=(as_design(start),),
         seen=bundle.selection if bundle else (),
         examples=bundle.examples if bundle else (),
-        agent=bundle.agent if bundle else agent_spec(agent, None, ()),
+        agent=spec,
         memories=memories,
         fail_under=fail_under,
     )
@@ -126,11 +128,6 @@ def _baseline(against: Start, options: Options, code: HostCode) -> Bundle:
 
 
 def _with_baseline(started: RunStarted, bundle: Bundle) -> RunStarted:
-    if started.agent and bundle.agent and started.agent != bundle.agent:
-        raise BadInput(
-            "The two bundles were searched with different prompts of your agent, so one run "
-            "cannot serve both. Evaluate each, and compare the runs with `evolog diff`."
-        )
     models = started.models.model_copy(update={"baseline": bundle.models.solvers})
     agent = started.agent or bundle.agent
     return started.model_copy(update={"against": bundle, "models": models, "agent": agent})

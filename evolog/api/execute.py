@@ -214,7 +214,7 @@ def drafting(folder: Path) -> Iterator[LogWriter]:
 
 async def _open(stack: AsyncExitStack, setup: Setup, journal: Journal, code: HostCode) -> OpenRun:
     started, endpoints = setup.started, Endpoints.of(setup.started, setup.latest)
-    connections = endpoints.connect(setup.latest.prices, setup.quirks, stack)
+    connections = endpoints.connect(started.rules, setup.latest.prices, setup.quirks, stack)
     sender = Sender(journal, connections, setup.conditions, setup.served)
     stack.callback(sender.budget.close)
     cache = None

@@ -16,6 +16,7 @@ class _OwnCode(TypedDict, total=False):
     agent: Code | None
     agent_command: str | Sequence[str] | None
     agent_timeout: float | None
+    agent_models: Mapping[str, str] | None
     base_solver: str | None
     base_solver_python: str | None
 

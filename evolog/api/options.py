@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
 from evolog.errors import BadInput, describe
-from evolog.events.models import LOCAL_PREFIX
+from evolog.events.models import LOCAL_PREFIX, Price
 from evolog.methods import find_method, method_names
 from evolog.options import Conditions, OptionGroup, Settings, Traits, flag
 from evolog.tasks.files import Columns
@@ -41,6 +41,8 @@ class Options:
     values: dict[str, Any]
     of_suites: dict[str, Any] = field(default_factory=dict)
     """Those that only some suites take."""
+    has_agent: bool = False
+    """The user's agent may ask for any model, so an address or a price may be for any."""
 
     def get(self, name: str) -> Any:
         return self.values.get(name)
@@ -78,13 +80,14 @@ class Options:
         )
 
     def conditions(self, settings: Settings, earlier: Conditions | None = None) -> Conditions:
+        models = None if self.has_agent else model_names(settings)
         embedded = settings.model.startswith(LOCAL_PREFIX)
         usual = {"concurrency": _EMBEDDED_CONCURRENCY} if embedded else {}
         base = {**usual, **(earlier.stored() if earlier else {})}
-        trust_addresses(self._over(Conditions, {}, model_names(settings)).stored())
-        return self._over(Conditions, base, model_names(settings))
+        trust_addresses(self._over(Conditions, {}, models).stored())
+        return self._over(Conditions, base, models)
 
-    def _over(self, group: type[G], base: Mapping[str, Any], models: Collection[str]) -> G:
+    def _over(self, group: type[G], base: Mapping[str, Any], models: Collection[str] | None) -> G:
         """The group with these options laid over `base`. The risky ones given are now trusted."""
         values = _own(group, base)
         by_model = {model: dict(own) for model, own in values.get("by_model", {}).items()}
@@ -113,6 +116,7 @@ def resolve(
     *,
     profile: bool = True,
     method: str | None = None,
+    agent: object = None,
 ) -> Options:
     """`method` is the run's, where it has one already. Otherwise an option can imply its own."""
     given = {
@@ -139,7 +143,7 @@ def resolve(
             close = difflib.get_close_matches(name, sorted({*common, *own}), 1)
             advice = f"Did you mean {close[0]!r}?" if close else "See `evolog search --help-all`."
             raise BadInput(f"There is no option {name!r}. {advice}")
-    return Options(values, of_suites)
+    return Options(values, of_suites, has_agent=bool(agent))
 
 
 def option_names(model: type[BaseModel]) -> list[str]:
@@ -157,9 +161,10 @@ def _validated(model: type[M], values: Mapping[str, Any]) -> M:
         raise BadInput(f"Check the options. {_as_flags(describe(error), model)}.") from None
 
 
-def _by_model(name: str, given: Any, models: Collection[str]) -> list[tuple[str, Any]]:
+def _by_model(name: str, given: Any, models: Collection[str] | None) -> list[tuple[str, Any]]:
     """The values of an option, each with the model that it is for, or with "" if it is for all."""
-    if isinstance(given, Mapping) and given and set(given) <= set(models):
+    keys = set(given) if isinstance(given, Mapping) else set()
+    if keys and (keys.isdisjoint(Price.model_fields) if models is None else keys <= set(models)):
         return [(model, to_jsonable_python(value)) for model, value in given.items()]
     is_several = isinstance(given, list | tuple) and all(isinstance(item, str) for item in given)
     pairs = []
@@ -167,7 +172,7 @@ def _by_model(name: str, given: Any, models: Collection[str]) -> list[tuple[str,
         model = ""
         if isinstance(value, str) and (named := _FOR_ONE_MODEL.fullmatch(value)):
             model, value = named.groups()
-            if model not in models:
+            if models is not None and model not in models:
                 known = ", ".join(models)
                 raise BadInput(
                     f"{flag(name)} names the model {model}. The run's models are {known}."

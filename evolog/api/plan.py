@@ -93,7 +93,7 @@ def plan_search(
 ) -> Plan:
     """Check a search and estimate its cost. With `offline`, nothing is downloaded."""
     agent, suite = take_agent(given), inputs.suite_named(tasks)
-    options = resolve(given, config, suite, profile=profile)
+    options = resolve(given, config, suite, profile=profile, agent=agent)
     usual: dict[str, Any] = {
         "method": (agent and agent.usual_method) or ("adas" if suite else USUAL_METHOD)
     }
@@ -119,6 +119,7 @@ def plan_search(
     usual["task_calls"] = max(options.settings(**usual).task_calls, *least_calls)
     settings = final_settings(options, usual, loaded, grader, offline=offline)
 
+    designs = list(map(as_design, starts))
     loaded, seen, parts = _split(loaded, settings, bundles)
     own_prompts = {normalise(task.text) for task in loaded.tasks} if bundles else set()
     started = run_started(
@@ -126,7 +127,7 @@ def plan_search(
         loaded,
         code,
         mode="search",
-        starts=(one_prompt,) if one_prompt else agent_starts(spec, list(map(as_design, starts))),
+        starts=(one_prompt,) if one_prompt else agent_starts(spec, designs, settings.models),
         searches_prompt=bool(one_prompt) or None,
         example_splits=find_method(settings.method).example_splits,
         seen=seen,

@@ -70,7 +70,7 @@ async def aresume(
             setup, archive = Setup.of(log), Archive.of(log)
             grader, tools = options.pop("grader", None), options.pop("tools", ())
             named = {name: options.pop(name, None) for name in AGENT_OPTIONS}
-            given = resolve(options, method=setup.settings.method)
+            given = resolve(options, method=setup.settings.method, agent=setup.started.agent)
             _refuse_changed_settings(setup, given)
             opening = _commands(setup, archive, candidates, finish)
             if archive.finished and not opening:
@@ -85,6 +85,8 @@ async def aresume(
             code = _host_code(setup, grader, tools)
             code.agent = take_agent(named, setup.latest.agent)
             require_agent(setup.started.agent, code.agent)
+            if code.agent and code.agent.models:
+                raise BadInput("A run keeps the agent's models. For others, start a new search.")
             if setup.is_from_another_release:
                 await _require_same_course(setup, folder)
             fixed = fix_conditions(setup.started, conditions, code, setup.latest)

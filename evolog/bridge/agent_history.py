@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evolog.canonical import digest
 from evolog.errors import BadInput, Paused
+from evolog.events.decisions import CandidateProposed
 from evolog.events.effects import EpisodeFinished
 from evolog.events.lifecycle import AgentSource, ConditionsSet
 from evolog.log.reader import Log
@@ -60,12 +61,14 @@ def edit_guard(source: AgentSource) -> Callable[[], None]:
     return require_unedited
 
 
-def working_prompt(log: Log) -> str | None:
-    """A task on which the agent has called the model."""
-    for episode in log.events(EpisodeFinished):
-        if episode.calls and "agent" in (episode.abilities or ()):
-            return Setup.of(log).tasks[episode.task_id].text
-    return None
+def called_on(log: Log) -> list[str]:
+    """The tasks on which the agent, run by itself, has called the model."""
+    starts = (e for e in log.events(CandidateProposed) if e.origin is None)
+    plain = {e.candidate_id for e in starts if "ask(" not in e.design.candidate.program}
+    episodes = (e for e in log.events(EpisodeFinished) if "agent" in (e.abilities or ()))
+    ids = dict.fromkeys(e.task_id for e in episodes if e.calls and e.candidate_id in plain)
+    tasks = Setup.of(log).tasks if ids else {}
+    return [tasks[task].text for task in ids]
 
 
 def _scripts(source: AgentSource) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""A loopback endpoint through which an outside agent's own client reaches the run's model.
+"""A loopback endpoint through which an outside agent's own client reaches its models.
 
 The gateway holds no key and sends nothing itself. Each lane has a random token, which is the
 agent's API key, and hands its requests to whichever episode is using the lane.
@@ -9,17 +9,33 @@ import json
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from aiohttp import web
+from pydantic import Field
 
-from evolog.bridge import responses_api, wire
+from evolog.bridge import messages_api, responses_api, wire
 from evolog.canonical import digest
-from evolog.models.chat import Reply, Request
+from evolog.models.chat import Message, Reply, Request, RouteName
+from evolog.models.responses import NotOffered
 
 # Each would let one call cost more than was reserved for it.
-_UNRESERVED = ("best_of", "n_predict", "max_new_tokens", "models", "service_tier", "prediction")
+_UNRESERVED = (
+    "best_of",
+    "n_predict",
+    "max_new_tokens",
+    "models",
+    "service_tier",
+    "prediction",
+    "mcp_servers",
+)
+# A request holds these under names of its own. Its key must not depend on `stream` or `n`.
+_HELD_APART = (
+    *("model", "messages", "input", "instructions", "system", "temperature"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens", "n", "stream_options"),
+    *("route", "headers"),
+)
 
 
 class Answerer(Protocol):
@@ -66,46 +82,89 @@ class Gateway:
         if answerer is None:
             raise wire.Refusal(409, "no_episode", "The model can be called only during a task.")
         try:
-            if route == "POST /v1/chat/completions":
-                chat = await wire.read(request, wire.Chat)
-                return wire.respond(chat, await self._complete(chat, answerer))
-            if route == "POST /v1/responses":
-                asked = await wire.read(request, responses_api.Asked)
-                whole = await self._complete(responses_api.as_chat(asked), answerer)
-                return responses_api.respond(asked, whole)
-            raise responses_api.NotOffered(route)
-        except responses_api.NotOffered as feature:
+            if route not in _ROUTES:
+                raise NotOffered(route)
+            return await _ROUTES[route](request, answerer)
+        except NotOffered as feature:
             answerer.lacks(str(feature))
             raise wire.Refusal(404, "not_offered", f"The gateway has no {feature}.") from None
 
-    async def _complete(self, chat: wire.Chat, answerer: Answerer) -> wire.Json:
-        """Each of `n` choices is a call of its own, with its own reservation."""
-        request = _request(chat)
-        replies = await asyncio.gather(*(answerer.answer(request) for _ in range(chat.n or 1)))
-        # An agent may quote the id in a later request, so it is the same on a resume.
-        name = digest([request.messages, [(reply.text, reply.tool_calls) for reply in replies]])
-        choices = [_choice(request, reply) for reply in replies]
-        usage = wire.total_usage(reply.usage for reply in replies)
-        return wire.completion(name, self._model, choices, usage)
+
+class _Embed(wire.Open):
+    model: str = ""
+    input: str | list[int] | list[str] | list[list[int]] = Field(min_length=1)
 
 
-def _request(chat: wire.Chat) -> Request:
-    extra = {
-        name: value
-        for name, value in (chat.model_extra or {}).items()
-        if value is not None and name not in _UNRESERVED
-    }
-    cap = chat.max_completion_tokens or chat.max_tokens
+async def _chat(http: web.Request, answerer: Answerer) -> web.Response:
+    """Each of `n` choices is a call of its own, with its own reservation."""
+    chat = await wire.read(http, wire.Chat)
+    messages = [message.model_dump(exclude_unset=True) for message in chat.messages]
+    request = _request(None, chat, messages, chat.max_completion_tokens or chat.max_tokens)
+    replies = await asyncio.gather(*(answerer.answer(request) for _ in range(chat.n or 1)))
+    wholes = [_whole(request, reply) for reply in replies]
+    choices = [
+        {"finish_reason": "stop", **whole["choices"][0], "index": index}
+        for index, whole in enumerate(wholes)
+    ]
+    total = {"usage": wire.total_usage(reply.usage for reply in replies)} if wholes[1:] else {}
+    return wire.respond(chat, {**wholes[0], "choices": choices, **total})
+
+
+async def _response(http: web.Request, answerer: Answerer) -> web.Response:
+    asked = await wire.read(http, responses_api.Asked)
+    request = _request("responses", asked, asked.turns(), asked.max_output_tokens)
+    return responses_api.respond(asked, _whole(request, await answerer.answer(request)))
+
+
+async def _message(http: web.Request, answerer: Answerer) -> web.Response:
+    asked = await wire.read(http, messages_api.Asked)
+    request = _request("messages", asked, asked.turns(), asked.max_tokens)
+    if betas := http.headers.get("anthropic-beta"):
+        request = replace(request, extra={**request.extra, "headers": {"anthropic-beta": betas}})
+    return messages_api.respond(asked, _whole(request, await answerer.answer(request)))
+
+
+async def _embeddings(http: web.Request, answerer: Answerer) -> web.Response:
+    asked = await wire.read(http, _Embed)
+    is_one = isinstance(asked.input, str) or isinstance(asked.input[0], int)
+    texts = [
+        {"role": "input", "content": one} for one in ([asked.input] if is_one else asked.input)
+    ]
+    request = _request("embeddings", asked, texts, 1)
+    return web.json_response(_whole(request, await answerer.answer(request)))
+
+
+def _request(
+    route: RouteName | None, asked: wire.Open, messages: list[Message], cap: int | None
+) -> Request:
+    fields = {name: value for name, value in asked.model_dump().items() if value is not None}
+    extra = {name: fields[name] for name in fields if name not in (*_HELD_APART, *_UNRESERVED)}
     return Request(
-        [message.model_dump(exclude_unset=True) for message in chat.messages],
-        chat.temperature,
+        messages,
+        fields.get("temperature"),
         cap,
         extra={**extra, "stream": False},
+        model=fields["model"] or None,
+        route=route,
     )
 
 
-def _choice(request: Request, reply: Reply) -> tuple[wire.Json, str]:
-    if reply.tool_calls:
-        return {"content": reply.text or None, **json.loads(reply.tool_calls)}, "tool_calls"
+def _whole(request: Request, reply: Reply) -> wire.Json:
+    """What the endpoint sent, or if that was in another protocol, a chat completion made of it."""
+    if reply.body:
+        return dict(json.loads(reply.body, strict=False))
     capped = request.max_tokens and reply.usage and reply.usage.output_tokens >= request.max_tokens
-    return {"content": reply.text}, "length" if capped else "stop"
+    choice: tuple[wire.Json, str] = ({"content": reply.text}, "length" if capped else "stop")
+    if reply.tool_calls:
+        choice = ({"content": reply.text or None, **json.loads(reply.tool_calls)}, "tool_calls")
+    # An agent may quote the id in a later request, so it is the same on a resume.
+    name = digest([request.messages, [(reply.text, reply.tool_calls)]])
+    return wire.completion(name, request.model or "", [choice], wire.total_usage([reply.usage]))
+
+
+_ROUTES = {
+    "POST /v1/chat/completions": _chat,
+    "POST /v1/responses": _response,
+    "POST /v1/messages": _message,
+    "POST /v1/embeddings": _embeddings,
+}

@@ -7,7 +7,7 @@ score behind, and the run can go on once that has been put right.
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -15,7 +15,7 @@ from functools import partial
 from evolog.bridge.relay import AgentFailed, Relay
 from evolog.bridge.runners import Runner
 from evolog.errors import Paused, ProgramFailed
-from evolog.runtime.host import Host
+from evolog.runtime.host import Host, Swaps
 
 _MOST_AT_ONCE = 16  # Each may be an interpreter with a framework loaded.
 _FIRST_RUNS = 8
@@ -25,12 +25,8 @@ _log = logging.getLogger("evolog")
 
 
 class OutsideAgent:
-    def __init__(
-        self, runner: Runner, prompts: Mapping[str, str], timeout_s: float, concurrency: int
-    ) -> None:
-        """`prompts` are the originals."""
+    def __init__(self, runner: Runner, timeout_s: float, concurrency: int) -> None:
         self._runner = runner
-        self._originals = prompts
         self._timeout_s = timeout_s
         self._slots = asyncio.Semaphore(min(concurrency, _MOST_AT_ONCE))
         self._has_called = asyncio.Event()
@@ -38,21 +34,35 @@ class OutsideAgent:
         self._working_prompt: str | None = None
         self._rehearsing = asyncio.Lock()
         self._unmet: dict[str, str] = {}
-        self._started = self._ended = 0
+        self._named = self._started = self._ended = 0
+        self._needs_model: set[str] | None = None
+        """The inputs on which it has called the model, if it is being scored."""
 
-    def require_calls(self, working_prompt: str | None) -> None:
-        """Check its first runs. It has called the model before on `working_prompt`, if any."""
+    def require_calls(self, called_on: Sequence[str], prompts: Mapping[str, str]) -> None:
+        """Check its runs, given the inputs on which it has called the model, and its prompts."""
         self._has_called.clear()
-        self._working_prompt = working_prompt
-        self._unmet = {} if working_prompt else dict(self._originals)
+        self._needs_model = set(called_on)
+        self._working_prompt = called_on[0] if called_on else None
+        self._unmet = {} if called_on else dict(prompts)
+        self._named = len(prompts)
 
-    async def run(self, host: Host, prompt: str, prompts: Mapping[str, str]) -> str:
-        rewrites = {text: prompts.get(name, text) for name, text in self._originals.items()}
+    async def run(self, host: Host, prompt: str, swaps: Swaps) -> str:
+        def called() -> None:
+            self._has_called.set()
+            if self._needs_model is not None:
+                self._needs_model.add(prompt)
+
         try:
-            result = await self._supervised(Relay(host, rewrites, self._has_called.set), prompt)
+            result = await self._supervised(relay := Relay(host, swaps, called), prompt)
         except AgentFailed as failure:
             await self._require_a_call(host, f" In one, {failure}.")
             raise
+        if not relay.has_called and prompt in (self._needs_model or ()):
+            raise Paused(
+                "agent",
+                "The agent answered a task without a call, where it had made one before. It seems "
+                "to have a cache, which hides a candidate's prompts from the model. Turn that off.",
+            )
         await self._require_a_call(host, "")
         return result
 
@@ -81,8 +91,9 @@ class OutsideAgent:
                 raise Paused(
                     "agent",
                     "The agent made no call through the gateway in its first episodes, so it may "
-                    f"be broken, or be calling a provider directly.{detail} Its client must take "
-                    "its address and key from OPENAI_BASE_URL and OPENAI_API_KEY.",
+                    f"be broken, be answering from a cache, or be calling a provider directly."
+                    f"{detail} Its client must take its address and key from OPENAI_BASE_URL and "
+                    "OPENAI_API_KEY, or from Anthropic's two.",
                 )
 
     async def _rehearse(self, host: Host, prompt: str) -> None:
@@ -90,12 +101,16 @@ class OutsideAgent:
         self._working_prompt, spent = None, copy(host)
         spent.calls_left = 0
         with suppress(AgentFailed, ProgramFailed):
-            await self._supervised(Relay(spent, on_call=self._has_called.set), prompt)
+            await self._supervised(Relay(spent, Swaps(), self._has_called.set), prompt)
 
     def _notice_unmet_prompts(self, relay: Relay) -> None:
         self._unmet = {n: text for n, text in self._unmet.items() if text not in relay.prompts_met}
         if self._ended == _FIRST_RUNS and self._unmet and self._has_called.is_set():
-            _log.warning(
+            message = (
                 f"No request so far holds the prompt {', '.join(self._unmet)}, so rewriting it "
-                "may change nothing. Give its exact text, without placeholders."
+                "may change nothing. Give its exact text, without placeholders, or leave out "
+                "--prompt, and evolog finds the prompts."
             )
+            if len(self._unmet) == self._named:
+                raise Paused("agent", message)
+            _log.warning(message)

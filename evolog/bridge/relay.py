@@ -14,9 +14,10 @@ from evolog.bridge.wire import Refusal
 from evolog.canonical import digest
 from evolog.errors import Catchable, Paused, ProgramFailed
 from evolog.keys import without_keys
-from evolog.models.chat import Reply, Request, with_images
-from evolog.runtime.calls import Unusable
-from evolog.runtime.host import Host
+from evolog.models.chat import Reply, Request
+from evolog.models.routes import with_task_images
+from evolog.runtime.calls import Caller, CallScope, Effects, Unusable
+from evolog.runtime.host import Host, Swaps
 
 T = TypeVar("T")
 
@@ -39,22 +40,18 @@ class _Call:
 
 
 class Relay:
-    """Answers a gateway's lane for one run of an agent.
-
-    `rewrites` maps the text of each of the agent's prompts to what the model gets in its place.
-    """
+    """Answers a gateway's lane for one run of an agent."""
 
     def __init__(
-        self,
-        host: Host,
-        rewrites: Mapping[str, str] | None = None,
-        on_call: Callable[[], object] = lambda: None,
+        self, host: Host, swaps: Swaps, on_call: Callable[[], object] = lambda: None
     ) -> None:
+        """`on_call` hears of each request for a reply, which an embedding is not."""
+        self.has_called = False
         self.prompts_met: set[str] = set()
         self.own_s = 0.0
         """How long the agent has run, apart from waiting for the model."""
         self._host = host
-        self._rewrites = rewrites or {}
+        self._rewrites, self._models = swaps
         self._on_call = on_call
         self._calls: list[_Call] = []
         self._on_the_clock = True
@@ -93,7 +90,9 @@ class Relay:
             self._on_the_clock = True
 
     async def answer(self, request: Request) -> Reply:
-        self._on_call()
+        if request.route != "embeddings":
+            self.has_called = True
+            self._on_call()
         try:
             return await self._collect(self._call_for(self._rewritten(request)))
         except Unusable as unusable:
@@ -136,7 +135,7 @@ class Relay:
 
     def _call_for(self, request: Request) -> _Call:
         """A client's retry after a timeout takes over the call that it hung up on."""
-        fingerprint = digest([request.messages, request.options()])
+        fingerprint = digest([request.model, request.messages, request.options()])
         for call in self._calls:
             if call.fingerprint == fingerprint and not call.claimed:
                 return call
@@ -156,13 +155,14 @@ class Relay:
         return call.reply.result()
 
     def _rewritten(self, request: Request) -> Request:
-        messages, extra = without_keys(
-            (self._reworded(request.messages), self._reworded(request.extra))
-        )
+        request = _as_sent(request, self._models)
+        if request.route == "embeddings":
+            return request
+        messages, extra = self._reworded(request.messages), self._reworded(request.extra)
         if images := self._host.task.all_images:
             for position, message in enumerate(messages):
-                if message["role"] == "user" and isinstance(message.get("content"), str):
-                    messages[position] = with_images(message, images)
+                if message.get("role") == "user" and isinstance(message.get("content"), str):
+                    messages[position] = with_task_images(message, images, request.route)
                     break
         return replace(request, messages=messages, extra=extra)
 
@@ -180,3 +180,31 @@ class Relay:
     def _replacement(self, found: re.Match[str]) -> str:
         self.prompts_met.add(found[0])
         return self._rewrites[found[0]]
+
+
+class Loading:
+    """Answers a worker while it loads the agent, which may then embed its documents.
+
+    Every worker makes the same requests from the same place, so they are paid for once.
+    """
+
+    def __init__(self, effects: Effects, models: Mapping[str, str]) -> None:
+        self._calls = CallScope(effects, "loading", Caller("solver", "preflight"))
+        self._models = models
+
+    async def answer(self, request: Request) -> Reply:
+        try:
+            return await self._calls.prepare(_as_sent(request, self._models))()
+        except (Unusable, Paused) as error:
+            raise Refusal(400, "not_answered", str(error)) from None
+
+    def lacks(self, feature: str) -> None:
+        """The agent's own error says so."""
+
+
+def _as_sent(request: Request, models: Mapping[str, str]) -> Request:
+    """Without keys, and to the model that stands in for the one that it names."""
+    for_all = None if request.route == "embeddings" else models.get("*")
+    model = models.get(request.model or "") or for_all or request.model
+    messages, extra = without_keys((request.messages, request.extra))
+    return replace(request, messages=messages, extra=extra, model=model)

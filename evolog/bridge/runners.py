@@ -14,6 +14,7 @@ from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
+from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
 from evolog.bridge.children import MAX_OUTPUT_BYTES, Child, Children
@@ -38,13 +39,15 @@ class Runner(Protocol):
 
 @dataclass
 class Launcher:
-    """Starts processes whose OpenAI clients find the gateway in their environment."""
+    """Starts processes whose clients find the gateway in their environment."""
 
     gateway: Gateway
     children: Children
     folder: str
     variables: Callable[[], dict[str, str]] = keyless_environment
     before_start: Callable[[], None] = lambda: None
+    loading: Callable[[], Answerer | None] = lambda: None
+    """Gives what answers a worker until its first task."""
 
     async def start(
         self, words: Sequence[str], stack: AsyncExitStack, answerer: Answerer | None = None
@@ -54,6 +57,8 @@ class Launcher:
         lane = self.gateway.open_lane(answerer)
         stack.callback(self.gateway.close_lane, lane)
         variables = _pointed_at(lane, self.variables())
+        # A reply that DSPy kept on disk would hide a candidate's prompts from the model.
+        variables["DSPY_CACHEDIR"] = stack.enter_context(TemporaryDirectory(prefix="evolog-"))
         try:
             child = await self.children.start(words, variables, self.folder)
         except OSError as error:
@@ -135,13 +140,14 @@ class Workers:
 
     async def _start(self) -> _Worker:
         async with AsyncExitStack() as stack:
-            child, lane = await self.launcher.start(self.words, stack)
+            child, lane = await self.launcher.start(self.words, stack, self.launcher.loading())
             try:
                 _, error = await asyncio.wait_for(next_message(child), _LOAD_LIMIT_S)
             except (AgentFailed, TimeoutError) as failure:
                 error = f"{self.name} cannot be loaded: {str(failure) or 'it takes too long'}"
             if error:
                 raise Paused("agent", error)
+            lane.answerer = None
             return _Worker(child, lane, stack.pop_all())
 
 
@@ -214,7 +220,8 @@ def _pointed_at(lane: Lane, variables: dict[str, str]) -> dict[str, str]:
     return variables | {
         **dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), lane.url),
         **dict.fromkeys(("no_proxy", "NO_PROXY"), f"{direct},127.0.0.1" if direct else "127.0.0.1"),
-        "OPENAI_API_KEY": lane.token,
+        **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), lane.url.removesuffix("/v1")),
+        **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), lane.token),
         "OPENAI_AGENTS_DISABLE_TRACING": "1",  # It would take the token to OpenAI.
         INSIDE_AGENT: "1",
     }

@@ -11,7 +11,8 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol
@@ -20,11 +21,11 @@ from pydantic import ValidationError
 
 from evolog import user_code
 from evolog.bridge.agent_history import (
+    called_on,
     edit_guard,
     require_same_agent,
     scripts_hash,
     scripts_imports_hash,
-    working_prompt,
 )
 from evolog.bridge.worker import INSIDE_AGENT
 from evolog.errors import BadInput, describe
@@ -32,6 +33,7 @@ from evolog.events.candidates import NAME_PATTERN, AgentSpec, Candidate, Design
 from evolog.events.lifecycle import AgentSource
 from evolog.installation import plugins
 from evolog.log.reader import Log
+from evolog.runtime.calls import Effects
 from evolog.runtime.host import OwnAgent
 from evolog.tasks.graders import Grader
 from evolog.trust import require_trusted, trust
@@ -40,8 +42,15 @@ from evolog.user_code import Function
 if TYPE_CHECKING:
     from evolog.bridge.gateway import Gateway
 
-AGENT_OPTIONS = ("agent", "agent_command", "agent_timeout", "base_solver", "base_solver_python")
-_PROGRAM = "async def solve(task):\n    return await agent(task.prompt, prompts)\n"
+AGENT_OPTIONS = (
+    "agent",
+    "agent_command",
+    "agent_timeout",
+    "agent_models",
+    "base_solver",
+    "base_solver_python",
+)
+_PROGRAM = "async def solve(task):\n    return await agent(task.prompt, prompts{})\n"
 _BASE_SOLVER_CALLS = 100
 _HOW = "Give it with --agent file.py:function or --agent-command, or as agent= in Python."
 
@@ -62,7 +71,6 @@ class SdkAgent(Protocol):
         self,
         python: str,
         model: str,
-        prompts: Mapping[str, str],
         gateway: "Gateway",
         stack: AsyncExitStack,
     ) -> OwnAgent: ...
@@ -80,6 +88,8 @@ class GivenAgent:
     source: AgentSource
     function: Function | None = None
     """Set if the agent runs in this process."""
+    models: Mapping[str, str] = field(default_factory=dict)
+    """Those that the user replaces."""
 
     @property
     def usual_method(self) -> str | None:
@@ -95,7 +105,13 @@ class GivenAgent:
             find_sdk_agent(self.source.base_solver).require_suitable(grader)
 
     async def open(
-        self, spec: AgentSpec, model: str, concurrency: int, stack: AsyncExitStack, log: Log | None
+        self,
+        spec: AgentSpec,
+        model: str,
+        effects: Effects,
+        concurrency: int,
+        stack: AsyncExitStack,
+        log: Log | None,
     ) -> OwnAgent:
         """Without a log nothing is scored, so nothing is asked of the agent."""
         # Imported late, since aiohttp is slow to load and most runs have no agent.
@@ -103,12 +119,14 @@ class GivenAgent:
         from evolog.bridge.children import Children
         from evolog.bridge.gateway import Gateway
         from evolog.bridge.outside import OutsideAgent
+        from evolog.bridge.relay import Loading
 
         source, gateway = self.source, await stack.enter_async_context(Gateway(model).listening())
         if source.base_solver:
             sdk, [python] = find_sdk_agent(source.base_solver), source.command
-            return await sdk.open(python, model, spec.prompts, gateway, stack)
+            return await sdk.open(python, model, gateway, stack)
         launcher = runners.Launcher(gateway, stack.enter_context(Children()), source.folder)
+        launcher.loading = partial(Loading, effects, spec.replacements(model))
         if log:
             require_same_agent(log, source)
             launcher.before_start = edit_guard(source)
@@ -120,20 +138,22 @@ class GivenAgent:
             runner = await stack.enter_async_context(workers)
         else:
             runner = runners.Command(launcher, source.command)
-        agent = OutsideAgent(runner, spec.prompts, source.timeout_s, concurrency)
+        agent = OutsideAgent(runner, source.timeout_s, concurrency)
         if log:
-            agent.require_calls(working_prompt(log))
+            agent.require_calls(called_on(log), spec.prompts)
         return agent.run
 
 
 def take_agent(options: dict[str, Any], earlier: AgentSource | None = None) -> GivenAgent | None:
     """Remove the agent's options from `options`, and give the agent that they or `earlier` name."""
-    agent, command, timeout_s, solver, python = (options.pop(name, None) for name in AGENT_OPTIONS)
+    agent, command, timeout_s, models, solver, python = (
+        options.pop(name, None) for name in AGENT_OPTIONS
+    )
     if solver := solver or (earlier and earlier.base_solver):
-        if (agent, command, timeout_s) != (None, None, None):
+        if models or (agent, command, timeout_s) != (None, None, None):
             raise BadInput(
                 "A base solver is the agent, and has the time that each task allows. Leave out "
-                "--agent, --agent-command and --agent-timeout."
+                "--agent and its options."
             )
         return _base_solver(solver, python, earlier)
     if python:
@@ -152,8 +172,10 @@ def take_agent(options: dict[str, Any], earlier: AgentSource | None = None) -> G
         command = _words(command)
         trust([folder, command])
     if agent is None and command is None:
-        if timeout_s is not None:
-            raise BadInput(f"--agent-timeout is for your own agent. {_HOW}")
+        if models or timeout_s is not None:
+            raise BadInput(
+                f"--agent-{'model' if models else 'timeout'} is for your own agent. {_HOW}"
+            )
         return None
     if os.environ.get(INSIDE_AGENT):
         raise BadInput('Loading the agent ran evolog. Put that under `if __name__ == "__main__":`.')
@@ -175,7 +197,7 @@ def take_agent(options: dict[str, Any], earlier: AgentSource | None = None) -> G
     if in_process:
         hashed["source_hash"] = user_code.source_hash(agent)
         hashed["imports_hash"] = user_code.imports_hash(user_code.file_of(agent))
-    return GivenAgent(source.model_copy(update=hashed), agent if in_process else None)
+    return GivenAgent(source.model_copy(update=hashed), agent if in_process else None, models or {})
 
 
 def require_agent(spec: AgentSpec | None, given: GivenAgent | None) -> None:
@@ -207,26 +229,30 @@ def agent_spec(
         raise BadInput("Two prompts have the same text, so they cannot be told apart. Name one.")
     for earlier in inherited:
         require_agent(earlier, given)
-    spec = AgentSpec(prompts=named, base_solver=given.source.base_solver if given else None)
+    solver = given.source.base_solver if given else None
+    models = inherited[-1].models if inherited else None if solver else {}
+    if given and given.models:
+        models = {**(models or {}), **given.models}
+    spec = AgentSpec(prompts=named, base_solver=solver, models=models)
     require_agent(spec, given)
     return spec
 
 
-def agent_starts(spec: AgentSpec | None, designs: Sequence[Design]) -> tuple[Design, ...]:
-    """The starting designs with the agent's prompts, or else the agent as it is."""
+def agent_starts(
+    spec: AgentSpec | None, designs: Sequence[Design], offered: Sequence[str]
+) -> tuple[Design, ...]:
+    """The starting designs, or else the agent as it is and on each model that is offered."""
     if spec is None:
         return tuple(designs)
-
-    def with_prompts(design: Design) -> Design:
-        candidate = design.candidate.revised(prompts=spec.prompts | design.candidate.prompts)
-        return design.model_copy(update={"candidate": candidate})
-
-    name, program = "Your agent", _PROGRAM
+    name, program = "Your agent", _PROGRAM.format("")
     if spec.base_solver:
         name = find_sdk_agent(spec.base_solver).title
         program = f"# {name} does the work in the task's terminal, and gives no script.\n{program}"
-    plain = Design(name=name, candidate=Candidate(program=program))
-    return tuple(map(with_prompts, designs or [plain]))
+    programs = {name: program} | {
+        f"{name} on {model}": _PROGRAM.format(f", models={ {'*': model} }") for model in offered
+    }
+    own = [Design(name=name, candidate=Candidate(program=text)) for name, text in programs.items()]
+    return tuple(design.with_prompts(spec.prompts) for design in designs or own)
 
 
 def _base_solver(name: Any, python: str | None, earlier: AgentSource | None) -> GivenAgent:

@@ -5,6 +5,7 @@ Every error has OpenAI's shape, and no request from a web page is answered.
 
 import hmac
 import ipaddress
+import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager
@@ -106,7 +107,8 @@ def is_loopback(host: str) -> bool:
 
 def authorised(request: web.Request, tokens: Iterable[str]) -> str:
     """The token that the request carries as its API key, which must be one of these."""
-    given = request.headers.get("Authorization", "").partition(" ")[2].encode(errors="replace")
+    bearer = request.headers.get("Authorization", "").partition(" ")[2]
+    given = request.headers.get("x-api-key", bearer).encode(errors="replace")
     for token in tokens:
         if hmac.compare_digest(token.encode(), given):
             return token
@@ -160,12 +162,16 @@ def respond(chat: Chat, whole: Json) -> web.Response:
     if not chat.stream:
         return web.json_response(whole)
     chunks = _chunks(whole, bool((chat.stream_options or {}).get("include_usage")))
-    return event_stream([*(b"data: " + orjson.dumps(chunk) for chunk in chunks), b"data: [DONE]"])
+    return _event_stream([*(f"data: {json.dumps(chunk)}" for chunk in chunks), "data: [DONE]"])
 
 
-def event_stream(events: Iterable[bytes]) -> web.Response:
-    body = b"".join(event + b"\n\n" for event in events)
-    return web.Response(body=body, content_type="text/event-stream", charset="utf-8")
+def named_events(events: Iterable[Json]) -> web.Response:
+    return _event_stream(f"event: {e['type']}\ndata: {json.dumps(e)}" for e in events)
+
+
+def _event_stream(events: Iterable[str]) -> web.Response:
+    body = "".join(f"{event}\n\n" for event in events)
+    return web.Response(text=body, content_type="text/event-stream")
 
 
 def _chunks(whole: Json, with_usage: bool) -> Iterator[Json]:
@@ -178,7 +184,7 @@ def _chunks(whole: Json, with_usage: bool) -> Iterator[Json]:
             piece = {"index": choice["index"], "delta": part, "finish_reason": finish}
             yield {**head, "choices": [piece]}
     if with_usage:
-        yield {**head, "choices": [], "usage": whole["usage"]}
+        yield {**head, "choices": [], "usage": whole.get("usage")}
 
 
 def _plain_json(body: bytes) -> object:

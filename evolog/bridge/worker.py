@@ -45,6 +45,16 @@ def outcome_of(
     return Outcome(well_formed(text))
 
 
+def _turn_off_caches() -> None:
+    """A framework that answers from its cache never sends a candidate's prompts."""
+    if dspy := sys.modules.get("dspy"):
+        dspy.configure_cache(enable_disk_cache=False, enable_memory_cache=False)
+    if langchain := sys.modules.get("langchain_core.globals"):
+        langchain.set_llm_cache(None)
+    if litellm := sys.modules.get("litellm"):
+        litellm.disable_cache()
+
+
 def _main(reference: str) -> None:
     # The agent gets neither pipe: what it prints joins stderr.
     tasks, outcomes = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
@@ -61,6 +71,7 @@ def _main(reference: str) -> None:
     report(Outcome())
     runner = asyncio.Runner()  # One loop, to which a client made at import time stays bound.
     for line in tasks:
+        _turn_off_caches()
         report(outcome_of(partial(function, json.loads(line)), runner.run))
     return None
 

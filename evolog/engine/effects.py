@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
+from functools import cache
 from itertools import count
 from typing import Any, TypeVar
 
@@ -35,13 +36,10 @@ class DirectEffects:
 
     def __init__(self, models: Models, sender: Sender | None) -> None:
         self.sender = sender
-        self._hashes: dict[tuple[Role, str | None], str] = {}
-        for role, model in models.each():
-            self._hashes[role, model.name] = digest(model)
-            self._hashes.setdefault((role, None), digest(model))
+        self._hash = cache(lambda role, name: digest(models.find(role, name)))
 
     def fingerprint(self, role: Role, request: Request) -> str:
-        return digest([self._hashes[role, request.model], request.messages, request.options()])
+        return digest([self._hash(role, request.model), request.messages, request.options()])
 
     def worst_case_usd(self, role: Role, request: Request) -> float | None:
         if self.sender is None:
@@ -121,6 +119,7 @@ class RecordedEffects(DirectEffects):
                 usage=answered.usage,
                 cost_usd=answered.cost_usd,
                 confidence=answered.confidence,
+                body=text(answered.body),
             )
         return await self._share(key, lambda: self._pay(key, request, caller))
 

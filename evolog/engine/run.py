@@ -19,7 +19,7 @@ from evolog.events import decisions as d
 from evolog.events.effects import Problem
 from evolog.events.models import Role
 from evolog.events.tasks import Split, Task
-from evolog.projections.bundle import example_tasks
+from evolog.projections.bundle import agent_of, example_tasks
 from evolog.projections.setup import Setup
 from evolog.runtime.examples import Examples
 from evolog.runtime.host import Host, Runtime
@@ -46,6 +46,7 @@ class OpenRun:
                 role="baseline",
                 models=bundle.models,
                 rules=bundle.rules,
+                agent_spec=bundle.agent,
                 suite=bundle.suite.model_copy(update={"problems": runtime.suite.problems}),
                 grader=make_grader(bundle.suite.grader),
                 examples=Examples([(one.prompt, one.answer) for one in bundle.examples]),
@@ -70,6 +71,7 @@ class OpenRun:
                 await self._preflight()
             if archive.split and not self._has_examples:
                 self._load_examples()
+            self.runtime.agent_spec = agent_of(self.setup, archive)
             self.effects.monitor.starts = {entry.id for entry in archive.starts}
             before = (archive.leader_id, archive.winner_id)
             await move()

@@ -1,12 +1,15 @@
 """The search: race the starts, propose, race the proposals, select, and test once."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from evolog.concurrency import both, together
 from evolog.engine import held_out
 from evolog.engine.desk import Desk
+from evolog.engine.found_prompts import EPISODES, find_prompts
 from evolog.engine.hard import filter_hard
 from evolog.engine.incidents import SAMPLE_REQUEST, starved
 from evolog.engine.method import Method, Proposal
@@ -22,6 +25,7 @@ from evolog.text import clip
 
 _REJECTIONS_IN_A_ROW = 12
 _UNUSABLE_PROPOSALS = 4
+_log = logging.getLogger("evolog")
 
 
 def split_for(
@@ -52,7 +56,12 @@ class Search:
             return await self._split()
         self._board = await self._run.scoreboard()
         self._board.weighs_costs = self._method.weighs_costs
+        if (agent := self._run.runtime.agent_spec) != self._method.info.agent:
+            self._method.info = replace(self._method.info, agent=agent)
         if not archive.entries:
+            must_find = agent and agent.finds_prompts and self._settings.candidates
+            if must_find and archive.found_prompts is None:
+                return await self._find_prompts()
             return self._admit_starts()
         if archive.winner_id is None:
             return await self._search()
@@ -73,10 +82,26 @@ class Search:
         ids = {name: tuple(task.id for task in part) for name, part in parts.items()}
         self._decide(d.TasksSplit(**ids, hard=hard, opened_before=reused or None))
 
+    async def _find_prompts(self) -> None:
+        desk, candidate = (
+            Desk(self._run, self._board, 0),
+            self._run.setup.started.starts[0].candidate,
+        )
+        tasks = {task.id: task for task in [*desk.train_tasks, *self._board.tasks][:EPISODES]}
+        probes = await desk.probe(candidate, list(tasks.values()), draw=0)
+        traces = [desk.trace(candidate_id(candidate), tasks[p.task_id], p.repeat) for p in probes]
+        self._decide(d.PromptsFound(prompts=(prompts := find_prompts(traces))))
+        if not self._run.journal.replaying:
+            listed = (f"\n  {name}: {clip(text, 200)!r}" for name, text in prompts.items())
+            _log.warning(
+                f"The agent's prompts, which will be searched:{''.join(listed) or ' none'}"
+            )
+
     def _admit_starts(self) -> None:
         if self._run.journal.take_older_proposals():
             return
-        for design in self._method.starts(self._run.setup.started.starts):
+        for given in self._method.starts(self._run.setup.started.starts):
+            design = given.with_prompts(self._archive.found_prompts or {})
             if (name := candidate_id(design.candidate)) not in self._archive.entries:
                 self._decide(d.CandidateProposed(candidate_id=name, design=design))
 

@@ -69,14 +69,7 @@ class Sender:
         self._slots = asyncio.Semaphore(conditions.concurrency)
         self._sending: set[asyncio.Task[object] | None] = set()
         self._policies: dict[tuple[Role, str], RetryPolicy] = {}
-        for (role, name), connection in connections.items():
-            if name and served is None:
-                self._policies[role, name] = RetryPolicy(connection, conditions.outage_timeout)
-            elif name:
-                working = partial(recorder.working_request, role, name)
-                self._policies[role, name] = EvidencePolicy(
-                    connection, conditions.outage_timeout, working, self._try
-                )
+        self._outage_s = conditions.outage_timeout
 
     def is_sending(self, task: asyncio.Task[object]) -> bool:
         return task in self._sending
@@ -105,13 +98,21 @@ class Sender:
             cost_usd=reply.cost_usd,
             model=reply.model,
             confidence=reply.confidence,
+            body=store(reply.body) if reply.body else None,
             reused=reused,
         )
         self._recorder.record(answered)
 
     def _route(self, request: Request, caller: Caller) -> tuple[ModelConnection, RetryPolicy]:
         connection = self.connections[caller.role, request.model]
-        return connection, self._policies[caller.role, connection.settings.name]
+        if (key := (caller.role, connection.settings.name)) not in self._policies:
+            working = partial(self._recorder.working_request, *key)
+            self._policies[key] = (
+                RetryPolicy(connection, self._outage_s)
+                if self._served is None
+                else EvidencePolicy(connection, self._outage_s, working, self._try)
+            )
+        return connection, self._policies[key]
 
     async def _try(self, request: Request, setbacks: Setbacks) -> Reply | None:
         """One attempt, in its turn. A failure joins `setbacks`, unless it calls for a pause."""
@@ -204,7 +205,7 @@ class Sender:
         store, options = self._recorder.store, request.options()
 
         def stored(message: Message) -> tuple[str, str]:
-            if len(message) == 2 and isinstance(message.get("content"), str):
+            if message.keys() == {"role", "content"} and isinstance(message["content"], str):
                 return message["role"], store(message["content"])
             return "json", store(canonical_json(message).decode())
 

@@ -110,6 +110,13 @@ class Design(Frozen):
     rationale: str = ""
     candidate: Candidate
 
+    def with_prompts(self, prompts: dict[str, str]) -> "Design":
+        """With these beside the prompts that it has."""
+        if not prompts:
+            return self
+        candidate = self.candidate.revised(prompts=prompts | self.candidate.prompts)
+        return self.model_copy(update={"candidate": candidate})
+
 
 class EpisodeRules(Frozen):
     """What the host allows a candidate in one episode. No proposal can change these."""
@@ -139,6 +146,17 @@ class AgentSpec(Frozen):
     """The texts that the agent sends, by name. A candidate's own take their place."""
     base_solver: str | None = Field(None, exclude_if=lambda name: name is None)
     """The published agent that stands in for one of the user's."""
+    models: dict[str, str] | None = added()
+    """What it gets in place of some models that it asks for, with `*` for all. Without this
+    field, the first solver answers all its calls."""
+
+    def replacements(self, solver: str) -> dict[str, str]:
+        return {"*": solver} if self.models is None else self.models
+
+    @property
+    def finds_prompts(self) -> bool:
+        """Whether a search is to find them in the agent's first requests."""
+        return not self.prompts and self.models is not None
 
 
 class Bundle(Frozen):

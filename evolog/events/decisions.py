@@ -47,6 +47,12 @@ class TasksSetAside(Decision):
     task_ids: tuple[str, ...]
 
 
+class PromptsFound(Decision):
+    """The first requests of the user's agent showed these fixed texts, which are searched."""
+
+    prompts: dict[str, str]
+
+
 class Origin(Frozen):
     """Where in the search a proposal was made, and from what."""
 

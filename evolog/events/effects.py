@@ -68,6 +68,8 @@ class CallAnswered(Event):
     model: str | None = None
     """The model that the reply names."""
     confidence: float | None = None
+    body: TextRef | None = added()
+    """For the user's agent, the whole reply in the protocol that it asked in."""
     reused: bool | None = None
     """The reply came from an earlier run's `--hard` pass."""
 
@@ -77,7 +79,7 @@ class CallAnswered(Event):
 
     @property
     def text_refs(self) -> tuple[str | None, ...]:
-        return (self.text, self.reasoning, self.tool_calls)
+        return (self.text, self.reasoning, self.tool_calls, self.body)
 
 
 class CallFailed(Event):

@@ -41,7 +41,10 @@ class Models(Frozen):
             yield "baseline", model
 
     def find(self, role: Role, name: str | None = None) -> ModelSettings:
-        return next(m for own, m in self.each() if own == role and name in (None, m.name))
+        """A model that only the user's agent names has the first one's cap, and no options."""
+        cast = [model for own, model in self.each() if own == role]
+        known = next((model for model in cast if name in (None, model.name)), None)
+        return known or ModelSettings(name=str(name), max_tokens=cast[0].max_tokens)
 
 
 class Price(Frozen):

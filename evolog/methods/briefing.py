@@ -45,6 +45,10 @@ def describe_host(info: RunInfo, desk: Desk) -> str:
         "improve, and returns its answer. `prompts` is the dict of its named prompts: wherever it "
         "would send one, the model gets your text instead. Its model calls count as yours, and it "
         "raises RuntimeError if it fails.",
+        info.agent
+        and len(info.models.solvers) > 1
+        and '- `agent(..., models={"ASKED": "NAME"})` answers its calls to the model ASKED, or to '
+        'all with "*", with one of the solvers.',
         examples
         and f"- `examples(count, near=None)`: (prompt, answer) pairs from {examples:,} solved "
         "tasks, fit for `history`. With `near=text` they are the most similar by wording, with the "
@@ -178,7 +182,7 @@ def _facts(info: RunInfo) -> list[str]:
     # An agent that works in the task's environment hands in no answer.
     if info.prompt is None and not (info.agent and grader.tools):
         facts.append(
-            f"The answer format, which a solver can be given, is: {clip(grader.answer_format, 3000)}"
+            f"The answer format, for a solver's prompt, is: {clip(grader.answer_format, 3000)}"
         )
     facts.append(f"Candidates are ranked by {_METRICS[settings.metric]}.")
     if settings.objective == "cost":

@@ -1,7 +1,7 @@
 """Which endpoint, key and price each role uses. A key goes only to the endpoint it is for."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
@@ -66,8 +66,14 @@ class ModelConnection:
         return worst_case_usd(request, cap, self.price) if self.price else None
 
 
-Connections = Mapping[tuple[Role, str | None], ModelConnection]
-"""By role and model. Under None is the role's first."""
+class Connections(dict[tuple[Role, str | None], ModelConnection]):
+    """By role and model. Under None is the role's first. An agent's own open when it asks."""
+
+    def __init__(self, connect: Callable[[Role, str | None], ModelConnection]) -> None:
+        self._connect = connect
+
+    def __missing__(self, key: tuple[Role, str | None]) -> ModelConnection:
+        return self.setdefault(key, self._connect(*key))
 
 
 def find_access(
@@ -82,6 +88,8 @@ def find_access(
     key = key or setting(f"EVOLOG_{re.sub('[^A-Z0-9]+', '_', name.upper())}_API_KEY")
     if (urlsplit(url).hostname or "").endswith(".azure.com") or "/openai/deployments/" in url:
         key = key or setting("AZURE_OPENAI_API_KEY")
+    if urlsplit(url).hostname == "api.anthropic.com":
+        key = key or setting("ANTHROPIC_API_KEY")
     if main := urlsplit(url)[:2] == urlsplit(shared_url)[:2]:
         key = key or setting("OPENAI_API_KEY")
     return Access(name, url, key, main)

@@ -8,8 +8,9 @@ from evolog.events.effects import Problem, Usage
 from evolog.events.models import ModelSettings
 from evolog.events.tasks import Task
 
-_OPTIONS = ("temperature", "max_tokens", "choices", "schema", "confidence")
+_OPTIONS = ("temperature", "max_tokens", "choices", "schema", "confidence", "route")
 Message = dict[str, Any]
+RouteName = Literal["responses", "messages", "embeddings"]
 FaultKind = Literal[
     "outage",
     "unreachable",
@@ -41,6 +42,8 @@ class Request:
     """Ask for log-probabilities, where the endpoint has them."""
     model: str | None = None
     """Which of its role's models answers, if not the first."""
+    route: RouteName | None = None
+    """The protocol that an agent wrote it in, if not that of chat completions."""
 
     @classmethod
     def recorded(cls, messages: list[Message], options: Mapping[str, Any], model: str) -> "Request":
@@ -75,6 +78,8 @@ class Reply:
     """The model that the reply names."""
     confidence: float | None = None
     """How likely the model found the last line of its reply."""
+    body: str = ""
+    """For an agent, all that the endpoint sent, if it spoke the agent's protocol."""
 
     @property
     def has_words(self) -> bool:

@@ -12,7 +12,7 @@ from evolog.events.models import ModelSettings
 from evolog.models.chat import Reply, Request
 
 _JSON_MODE = r"response_format|json_schema|json_object|structured.output"
-# An outside agent sets these for the model that it asks for, which the run's model replaces.
+# An outside agent sets these for the model that it asks for, which another may have replaced.
 _DISPENSABLE = "reasoning_effort|verbosity|top_p|seed|store|(?:frequency|presence)_penalty"
 
 

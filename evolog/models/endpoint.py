@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any, cast
 from urllib.parse import parse_qsl, urlsplit
@@ -16,13 +18,15 @@ import orjson
 from evolog.events.models import ModelSettings
 from evolog.keys import SHORTEST_REAL_KEY
 from evolog.models.chat import Fault, Reply, Request
-from evolog.models.dialect import as_asked, quirk_behind, request_body
+from evolog.models.dialect import as_asked
 from evolog.models.replies import read_completion, read_error
+from evolog.models.routes import ROUTES, Wording, quirk_of, worded
 
 MAX_RESPONSE_BYTES = 8 * 2**20
 _QUICK_REPLY_S = 5.0
 _ERROR_BYTES = 20_000
 _SHORTEST_HIDDEN_KEY = 4
+_HOLDS_AN_ERROR = re.compile(rb'"error"\s*:\s*[^n\s]|^\s*[^\s{]')
 _BEFORE_SENDING = (
     aiohttp.ClientConnectorError,
     aiohttp.ConnectionTimeoutError,
@@ -68,16 +72,15 @@ class Endpoint:
         )
 
     async def send(self, request: Request, settings: ModelSettings) -> Reply:
-        body, sent_at = request_body(request, settings, self.quirks), time.monotonic()
+        sent, sent_at = worded(request, settings, self.quirks), time.monotonic()
         try:
-            reply = await self._post(orjson.dumps(body), request)
+            reply = await self._post(sent, request)
         except Fault as fault:
             # An attempt that took far longer than any reply may also have cost far more.
             fault.ran_on |= fault.maybe_billed and time.monotonic() - sent_at > 2 * self._slowest_s
-            quirk = quirk_behind(str(fault), request, settings, body)
+            quirk = quirk_of(fault, request, settings, sent)
             # The refused field may be among the user's own options, which no quirk takes out.
-            reworded = quirk and request_body(request, settings, {*self.quirks, quirk}) != body
-            if fault.kind == "bad_request" and reworded:
+            if quirk and worded(request, settings, {*self.quirks, quirk}) != sent:
                 fault.kind, fault.quirk = "dialect", quirk
             raise
         self._slowest_s = max(self._slowest_s, time.monotonic() - sent_at)
@@ -91,16 +94,27 @@ class Endpoint:
     async def close(self) -> None:
         await self._client.close()
 
-    async def _post(self, content: bytes, request: Request) -> Reply:
-        sent = self._client.post("/chat/completions", cast_to=bytes, content=content)
-        status, body, headers = await self._exchange(sent)
-        oversized, body = len(body) > MAX_RESPONSE_BYTES, self._without_key(body)
+    async def _post(self, wording: Wording, request: Request) -> Reply:
+        route, own = ROUTES[wording.route], dict(wording.body)
+        extra = own.pop("headers", {})
+        if wording.route == "messages":
+            extra = {"x-api-key": self._key or "none", "anthropic-version": "2023-06-01", **extra}
+        status, body, headers = await self._exchange(
+            self._client.post(
+                route.path, cast_to=bytes, content=orjson.dumps(own), options={"headers": extra}
+            )
+        )
+        is_answer = status == 200 and not _HOLDS_AN_ERROR.search(body)
+        oversized, body = len(body) > MAX_RESPONSE_BYTES, self._without_key(body, is_answer)
         if status != 200:
             return read_error(status, body[:_ERROR_BYTES].decode(errors="replace"), headers)
         if oversized and body.lstrip().startswith(b"{"):
             return Reply(text=f"a reply of over {MAX_RESPONSE_BYTES} bytes", problem="too_long")
         characters = sum(len(message.get("content") or "") for message in request.messages)
-        return read_completion(body, characters)
+        text = body.decode(errors="replace")
+        reply = read_completion(text, characters, route.as_completion)
+        is_native = request.is_relayed and wording.route == request.route
+        return replace(reply, body=text) if is_native else reply
 
     async def _exchange(self, sent: Awaitable[bytes]) -> tuple[int, bytes, Mapping[str, str]]:
         try:
@@ -125,9 +139,8 @@ class Endpoint:
             return Fault("unreachable", f"cannot connect ({said})")
         return Fault("outage", f"connection lost ({said})", maybe_billed=True)
 
-    def _without_key(self, body: bytes) -> bytes:
+    def _without_key(self, body: bytes, is_answer: bool = False) -> bytes:
         key = (self._key or "").encode()
-        is_answer = b'"choices"' in body and b'"error"' not in body
         if len(key) < (SHORTEST_REAL_KEY if is_answer else _SHORTEST_HIDDEN_KEY):
             return body
         return body.replace(key, b"[key]").replace(key.replace(b"/", rb"\/"), b"[key]")

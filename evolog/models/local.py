@@ -16,6 +16,7 @@ from evolog.events.models import LOCAL_PREFIX, ModelSettings
 from evolog.models.chat import Fault, Reply, Request
 from evolog.models.dialect import as_asked, token_cap
 from evolog.models.replies import read_error, split_reasoning
+from evolog.models.routes import as_chat
 
 _MODEL_FILES = ["*.json", "*.safetensors", "*.jinja"]
 _BATCH = 8
@@ -62,7 +63,7 @@ class LocalModel:
 
     async def send(self, request: Request, settings: ModelSettings) -> Reply:
         answer: asyncio.Future[Reply | Fault] = asyncio.get_running_loop().create_future()
-        if "tools" in request.extra:
+        if "tools" in (request := as_chat(request)).extra:
             raise Fault("refused", "an embedded model cannot call an agent's tools.")
         self._waiting.append(((request, settings), answer))
         if self._worker is None or self._worker.done():

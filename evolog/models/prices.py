@@ -76,8 +76,9 @@ def _price(listed: object) -> Price | None:
 
         return {name: rate_of(rate) for name, rate in rates.items()}
 
-    if not {"input", "output"} <= rates.keys():
+    if "input" not in rates:
         return None
+    rates.setdefault("output", 0)  # An embedding model has none.
     starts = sorted({tier.start for rate in rates.values() for tier in getattr(rate, "tiers", ())})
     tiers = {start: above(start) for start in starts}
     return Price.model_validate({**above(0), "tiers": tiers or None})

@@ -7,7 +7,7 @@ seems to be wrong: the engine looks for evidence before it holds that against a 
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -45,20 +45,24 @@ _UNBILLED = Usage(input_tokens=0, output_tokens=0)
 _MOST_CHARACTERS_PER_TOKEN = 7
 
 
-def read_completion(body: bytes, prompt_characters: int) -> Reply:
+def read_completion(
+    body: str, prompt_characters: int, as_completion: Callable[[Any], dict[str, Any]]
+) -> Reply:
     """The reply in the body of a 200 response, which may yet hold an error."""
     try:
         # Unlike orjson, json accepts NaN, huge integers and lone surrogates in a paid reply.
-        data = json.loads(body.decode(errors="replace"), strict=False)
+        data = json.loads(body, strict=False)
         error = (data[0] if isinstance(data, list) else data).get("error")
         if not error:
+            data = as_completion(data)
             choice = data["choices"][0]
             error = choice.get("error")
         if not error:
             return _reply(data, choice, prompt_characters)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        excerpt = clip(body.decode(errors="replace"), 200)
-        raise Fault("outage", f"not a chat completion: {excerpt}", maybe_billed=True) from None
+        raise Fault(
+            "outage", f"not a model's reply: {clip(body, 200)}", maybe_billed=True
+        ) from None
     code = error.get("code") if isinstance(error, dict) else None
     return read_error(code if isinstance(code, int) and code >= 400 else 502, json.dumps(error), {})
 

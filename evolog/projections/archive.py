@@ -111,6 +111,7 @@ class Archive:
     split: d.TasksSplit | None = None
     first_split: d.TasksSplit | None = None
     """Before any task was set aside."""
+    found_prompts: dict[str, str] | None = None
     entries: dict[str, Entry] = field(default_factory=dict)
     proposals: list[d.CandidateProposed | d.ProposalRejected] = field(default_factory=list)
     generation: int = 0
@@ -195,6 +196,8 @@ class Archive:
             case d.TasksSplit():
                 self.split = self.first_split = event
                 self.test_openings = max(self.test_openings, bool(event.opened_before))
+            case d.PromptsFound():
+                self.found_prompts = event.prompts
             case d.TasksSetAside():
                 self._set_aside(event.task_ids)
             case d.CandidateProposed():

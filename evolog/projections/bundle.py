@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from evolog.events.candidates import Bundle, Candidate, Example
+from evolog.events.candidates import AgentSpec, Bundle, Candidate, Example
 from evolog.events.tasks import Suite, Task
 from evolog.projections.archive import Archive, Entry
 from evolog.projections.setup import Setup
@@ -14,6 +14,12 @@ def example_tasks(setup: Setup, archive: Archive) -> list[Task]:
     tasks = _tasks(setup, archive, *setup.started.example_splits)
     # An example is text alone, and would make no sense without its picture.
     return [task for task in tasks if task.answer.strip() and not task.all_images]
+
+
+def agent_of(setup: Setup, archive: Archive) -> AgentSpec | None:
+    """The user's agent, with the prompts that were named or else those that were found."""
+    spec, found = setup.started.agent, archive.found_prompts
+    return spec.model_copy(update={"prompts": found}) if spec and found else spec
 
 
 def bundle_of(setup: Setup, archive: Archive, entry: Entry) -> Bundle:
@@ -34,7 +40,7 @@ def bundle_of(setup: Setup, archive: Archive, entry: Entry) -> Bundle:
         suite=_without_private_options(setup.suite),
         examples=examples,
         tools=started.tools,
-        agent=started.agent,
+        agent=agent_of(setup, archive),
         selection=_fingerprints(_tasks(setup, archive, "train", "validation"), started.seen),
         opened=_fingerprints(opened, started.opened) or None,
         untested=True if entry is not archive.best and entry.test is None else None,

@@ -1,5 +1,6 @@
 """The byte-stable artifacts of a run, and its page. Each is replaced whole or not at all."""
 
+from difflib import unified_diff
 from pathlib import Path
 
 from evolog.canonical import canonical_json
@@ -39,13 +40,18 @@ def write_bundle(setup: Setup, archive: Archive, folder: Path) -> list[Path]:
     bundle = bundle_of(setup, archive, archive.best)
     # The user's own prompts, each ready to paste. In a search of one prompt it is the result.
     prompts = bundle.candidate.prompts
-    files = {
-        f"best.prompt.{name}.txt": prompts[name]
-        for name in getattr(bundle.agent, "prompts", ())
-        if name in prompts
-    }
+    originals = (
+        {f"prompts/{name}": (name, text) for name, text in bundle.agent.prompts.items()}
+        if bundle.agent
+        else {}
+    )
     if setup.started.searches_prompt:
-        files = {"best.prompt.txt": prompts["system"]}
+        originals = {"best.prompt": ("system", setup.started.starts[0].candidate.prompts["system"])}
+    files = {}
+    for stem, (name, original) in originals.items():
+        files[f"{stem}.txt"] = text = prompts.get(name, original)
+        lines = unified_diff(original.splitlines(), text.splitlines(), name, name, lineterm="")
+        files[f"{stem}.diff"] = "".join(f"{line}\n" for line in lines)
     return [
         *(write_file(folder / name, text.encode()) for name, text in files.items()),
         write_file(folder / "best.json", canonical_json(bundle, indent=True)),

@@ -8,7 +8,7 @@ from pydantic_monty import MontyNamedTuple
 
 from evolog.errors import Catchable, ProgramFailed
 from evolog.events.candidates import Candidate
-from evolog.runtime.host import Host, as_text, host_function
+from evolog.runtime.host import Host, Swaps, as_text, host_function
 from evolog.runtime.layers import Library, added_context
 from evolog.runtime.organisation import Organisation
 from evolog.runtime.programs import prepare
@@ -23,9 +23,7 @@ MAX_RESULT_CHARACTERS = 2_000_000
 class _TakesLibrary(Protocol):
     """An agent that works in the task's container, and calls the library's functions there."""
 
-    async def work(
-        self, host: Host, prompt: str, prompts: Mapping[str, str], library: Library
-    ) -> str: ...
+    async def work(self, host: Host, prompt: str, swaps: Swaps, library: Library) -> str: ...
 
 
 class Episode:
@@ -72,20 +70,32 @@ class Episode:
         return Pending(grade, solution.settle)
 
     @host_function
-    def agent(self, prompt: str, prompts: dict[str, str] | None = None) -> Pending:
+    def agent(
+        self,
+        prompt: str,
+        prompts: dict[str, str] | None = None,
+        models: dict[str, str] | None = None,
+    ) -> Pending:
         """Run the user's own agent."""
-        if (agent := self._host.runtime.agent) is None:
+        runtime = self._host.runtime
+        if (agent := runtime.agent) is None or (spec := runtime.agent_spec) is None:
             raise Catchable("this run has no agent of the user's to call")
         self._host.note("agent")
         texts = self._candidate.prompts if prompts is None else prompts
+        for model in (models or {}).values():
+            self._host.require_solver(model)
+        swaps = Swaps(
+            {text: texts.get(name, text) for name, text in spec.prompts.items()},
+            spec.replacements(runtime.models.solvers[0].name) | (models or {}),
+        )
         prompt = self._with_turns(prompt)
 
         async def run() -> str:
             # In turn, so that timing does not decide which run of it gets which draw.
             async with self._agent_turn:
                 if isinstance(agent, _TakesLibrary):
-                    return await agent.work(self._host, prompt, texts, self._library)
-                return await agent(self._host, prompt, texts)
+                    return await agent.work(self._host, prompt, swaps, self._library)
+                return await agent(self._host, prompt, swaps)
 
         return Pending(run)
 

@@ -16,7 +16,7 @@ from pydantic import ConfigDict, Field, JsonValue, ValidationError, validate_cal
 
 from evolog.canonical import digest
 from evolog.errors import Catchable, ProgramFailed, describe
-from evolog.events.candidates import EpisodeRules
+from evolog.events.candidates import AgentSpec, EpisodeRules
 from evolog.events.effects import Phase
 from evolog.events.models import Models, Role
 from evolog.events.tasks import Language, Suite, Task
@@ -52,8 +52,17 @@ def host_function(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-OwnAgent = Callable[["Host", str, Mapping[str, str]], Awaitable[str]]
-"""Runs the user's agent within an episode, on a prompt and under named prompts."""
+class Swaps(NamedTuple):
+    """What is changed in the requests of the user's agent."""
+
+    texts: Mapping[str, str] = {}
+    """Each of its prompts, and what the model gets in its place."""
+    models: Mapping[str, str] = {}
+    """Models that it asks for, or `*` for all, and those that answer instead."""
+
+
+OwnAgent = Callable[["Host", str, Swaps], Awaitable[str]]
+"""Runs the user's agent on a prompt, within an episode."""
 
 
 class HostTool(NamedTuple):
@@ -77,6 +86,7 @@ class Runtime:
     examples: Examples
     tools: Mapping[str, HostTool] = field(default_factory=dict)
     agent: OwnAgent | None = None
+    agent_spec: AgentSpec | None = None
     exhaustive: bool = False
     """No draw is shared between candidates, and every voter votes."""
     seed: int = 0
@@ -141,9 +151,7 @@ class Host:
         schema: dict[str, JsonValue] | None = None,
         confidence: bool = False,
     ) -> Pending:
-        solvers = [solver.name for solver in self.runtime.models.solvers]
-        if model not in (None, *solvers):
-            raise Catchable(f"there is no model {model!r}; choose one of {', '.join(solvers)}")
+        self.require_solver(model)
         try:
             question = Question(prompt, system, history, choices, fields, schema)
         except ValueError as error:
@@ -177,6 +185,11 @@ class Host:
     def serial_calls(self) -> int:
         """The longest chain of calls that waited on each other. All but `ask` count as in turn."""
         return self._waited_for + max(len(self.calls.draws) - self._asked, 0)
+
+    def require_solver(self, model: str | None) -> None:
+        solvers = [solver.name for solver in self.runtime.models.solvers]
+        if model not in (None, *solvers):
+            raise Catchable(f"there is no model {model!r}; choose one of {', '.join(solvers)}")
 
     def take_call(self) -> None:
         if self.calls_left < 1:

@@ -51,8 +51,8 @@ def error(status, body="failure", **headers):
 class Endpoint:
     """`script(call)`, sync or async, returns a reply's text, its whole body, or a response."""
 
-    def __init__(self, script):
-        self.script = script
+    def __init__(self, script, routes=("chat/completions",)):
+        self.script, self.routes = script, routes
         self.calls = []
         self.in_flight = self.most_in_flight = 0
         self._loop = asyncio.new_event_loop()
@@ -84,6 +84,8 @@ class Endpoint:
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
 
     async def _handle(self, request):
+        if not request.path.endswith(self.routes):
+            return error(404, "No such route")
         body = json.loads(await request.read())
         call = Call(len(self.calls), body, request)
         self.calls.append(call)

@@ -11,7 +11,6 @@ import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -24,7 +23,7 @@ from evolog.bridge.relay import AgentFailed, Relay
 from evolog.bridge.runners import Launcher, Workers, next_message
 from evolog.errors import BadInput, Paused, ProgramFailed
 from evolog.runtime.calls import Unusable
-from evolog.runtime.host import Host
+from evolog.runtime.host import Host, Swaps
 from evolog.runtime.layers import Library
 from evolog.sandbox.containers import Container, ContainerBroken
 from evolog.tasks.graders import Grader
@@ -78,7 +77,6 @@ class Sdk(NamedTuple):
         self,
         python: str,
         model: str,
-        prompts: Mapping[str, str],
         gateway: Gateway,
         stack: AsyncExitStack,
     ) -> "BaseSolver":
@@ -91,7 +89,7 @@ class Sdk(NamedTuple):
             workers = await stack.enter_async_context(Workers(launcher, words, self.title))
         except BadInput as error:
             raise BadInput(f"Under {python}, {str(error).rstrip('.')}. {self.advice}") from None
-        return BaseSolver(self, workers, model, prompts)
+        return BaseSolver(self, workers, model)
 
 
 OPENHANDS = Sdk("openhands", "OpenHands", "openhands-sdk==1.58.2", "bash")
@@ -123,24 +121,21 @@ def scrubbed_environment(home: str) -> dict[str, str]:
 
 
 class BaseSolver:
-    def __init__(self, sdk: Sdk, workers: Workers, model: str, prompts: Mapping[str, str]) -> None:
+    def __init__(self, sdk: Sdk, workers: Workers, model: str) -> None:
         self._sdk = sdk
         self._workers = workers
         self._model = model
-        self._originals = prompts
 
-    async def __call__(self, host: Host, prompt: str, prompts: Mapping[str, str]) -> str:
-        return await self.work(host, prompt, prompts, Library("bash"))
+    async def __call__(self, host: Host, prompt: str, swaps: Swaps) -> str:
+        return await self.work(host, prompt, swaps, Library("bash"))
 
-    async def work(
-        self, host: Host, prompt: str, prompts: Mapping[str, str], library: Library
-    ) -> str:
+    async def work(self, host: Host, prompt: str, swaps: Swaps, library: Library) -> str:
         """What the agent did, as bash comments, so that grading runs none of it again."""
         if not isinstance(environment := host.environment, HarborEnvironment):
             raise self._sdk.needs_containers()
         if environment.time_left_s <= 0:
             raise AgentFailed("the task's time is used up")
-        relay = Relay(host, {t: prompts.get(name, t) for name, t in self._originals.items()})
+        relay = Relay(host, swaps)
         # The container comes first, so that there are no more SDK processes than containers.
         visit = _Visit(await environment.container(), library)
         try:
