@@ -197,7 +197,7 @@ def test_failures_go_down_to_each_call(run):
 
 
 def test_why_gives_the_rule_the_evidence_and_what_the_proposer_saw(run):
-    for row in ask("archive", run)["candidates"][1:]:
+    for row in filter(lambda row: row["proposal"], ask("archive", run)["candidates"]):
         why = ask("why", run, row["id"][:8], "--calls")
         assert why == ask("why", run, "--calls", proposal=row["proposal"])
         assert why["rule"].startswith(row["fate"].title().replace("Winner", "Selected"))

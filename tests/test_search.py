@@ -410,5 +410,5 @@ def test_a_proposer_is_shown_what_fell_short_on_a_scale_that_ends_at_zero(search
     if method == "metan":  # Omega is shown successes too, and is told how many are not.
         shown, short = re.search(r"Of (\d+) episodes, (\d+) fell short", prompt).groups()
         assert 0 < int(short) < int(shown)
-    else:
-        assert "SPOT ON" not in prompt
+    else:  # reflect shows one success, for contrast.
+        assert prompt.count("SPOT ON") == (method == "reflect")

@@ -101,7 +101,7 @@ def _scores(summary: Summary, baseline: Scores) -> str:
         "strongest": summary.cost and summary.cost.strongest,
         "winner" if summary.status == "done" else "best so far": best,
     }
-    rows = {}
+    rows: dict[str, list[str]] = {}
     for title, scores in shown.items():
         if scores and not (scores.id == baseline.id and rows):
             partial = scores.validation_tasks < summary.tasks["validation"]

@@ -90,11 +90,9 @@ def advice(summary: Summary, run: str) -> str | None:
         return f"{more} {keep}" if more else keep
     if lift.verdict in ("gain", "untested") or cost:
         return f"Ship the winner: {ship}."
-    more = (
-        lift.test is not None
-        and lift.low is not None
-        and _more_tasks(summary.count, lift.test, lift.test - lift.low)
-    )
+    more = None
+    if lift.test is not None and lift.low is not None:
+        more = _more_tasks(summary.count, lift.test, lift.test - lift.low)
     extend = f"`evolog resume {run} --candidates {sum(summary.proposals.values()) + 10}`"
     return (
         f"{more} Until then, either will do: {ship}."

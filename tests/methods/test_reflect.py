@@ -92,7 +92,7 @@ def test_the_proposer_reads_the_set_up_and_train_failures_with_their_calls(refle
         '    return await ask(task.prompt, system="skill 55, as in " + near)\n'
     )
     run = reflect(tasks=sums.tasks(120), start=program, candidates=1, max_tokens=150)
-    (call,), parts = proposer_calls(run), split(run)
+    call, parts = proposer_calls(run)[0], split(run)
     for fact in ("The solver is solver", "150 tokens", "`number`", "the mean score", "78 solved"):
         assert fact in call.prompt
     assert "Call 2, to solver" in call.prompt and "Be a planner." in call.prompt

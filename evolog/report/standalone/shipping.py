@@ -34,6 +34,9 @@ def ship(setup: Setup, archive: Archive, entry: Entry, form: Form, path: Path) -
     # Read back, its keys are in the order that a loaded bundle sends them in.
     bundle, contents, packages = Bundle.model_validate_json(stored), {path: stored}, list[str]()
     try:
+        quirks = (setup.quirks.get(model.name, ()) for model in bundle.models.solvers)
+        if form != "bundle" and any("no_chat" in own for own in quirks):
+            raise BadInput("its model has only the Responses API")
         if form == "python":
             from evolog.report.standalone.python_file import python_file
 
