@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import re
 import signal
 import threading
 
@@ -67,7 +68,7 @@ def post(client, headers=None, **fields):
 
 def test_the_command_serves_the_openai_sdk(serve, bundle):
     endpoint = serve()
-    with spawn("serve", bundle=bundle(), port=0, base_url=endpoint.url) as process:
+    with spawn("serve", bundle=bundle(), port=0, price="10,10", base_url=endpoint.url) as process:
         try:
             url = process.stdout.readline().strip()
             assert url.startswith("http://127.0.0.1:")
@@ -82,13 +83,64 @@ def test_the_command_serves_the_openai_sdk(serve, bundle):
                     client.chat.completions.create(
                         model="", messages=[{"role": "user", "content": " "}]
                     )
+                response = client.responses.create(model="any", input=QUESTION)
+                with client.responses.stream(model="any", input=QUESTION[0]["content"]) as stream:
+                    assert stream.get_final_response().output_text == "42"
+                with pytest.raises(openai.BadRequestError, match="previous_response_id"):
+                    client.responses.create(model="", input="And?", previous_response_id="r")
         finally:
             process.send_signal(signal.SIGTERM)
         assert process.wait() == 0
+        lines = process.stderr.read().splitlines()
+    assert (response.output_text, response.usage.input_tokens) == ("42", 200)
+    assert len(lines) == 7
+    assert re.fullmatch(r"\S+Z POST /v1/responses 200, 2 calls, \$0.0024, [\d.]+ s", lines[4])
+    assert " 400 invalid_request, 0 calls, $0.00, " in lines[3]
     for reply in (whole, streamed):
         assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == ("42", "stop")
         assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (200, 40)
     assert "the-clients-key" not in str([call.request.headers for call in endpoint.calls])
+
+
+def held_to(**types):
+    properties = {name: {"type": kind} for name, kind in types.items()}
+    schema = {"type": "object", "properties": properties, "required": list(types)}
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+
+
+def test_an_answer_takes_the_format_asked_for_and_the_bundles_requests_stay_the_same(talk):
+    def restating(call):
+        return '{"sum": 42, "even": true}' if "response_format" in call.body else sums.solve(call)
+
+    formats = [
+        ({"type": "text"}, 200, "42"),
+        ({"type": "json_object"}, 200, '{"answer": "42"}'),
+        (held_to(total="integer"), 200, '{"total": 42}'),
+        (held_to(sum="integer", even="boolean"), 200, '{"sum": 42, "even": true}'),
+        (held_to(sum="array", even="boolean"), 500, None),
+        (held_to(sum="no such type"), 400, None),
+        ({"type": "yaml"}, 400, None),
+    ]
+
+    async def conversation(client):
+        for asked, status, content in formats:
+            reply = await post(client, response_format=asked)
+            assert reply.status_code == status, reply.text
+            assert not content or reply.json()["choices"][0]["message"]["content"] == content
+        flat = {"type": "json_schema", **held_to(total="string")["json_schema"]}
+        reply = await client.post("responses", json={"input": QUESTION, "text": {"format": flat}})
+        return reply.json()["output"][0]["content"][0]["text"]
+
+    text, endpoint = talk(conversation, restating)
+    own = [call.body for call in endpoint.calls if "response_format" not in call.body]
+    assert (text, len(endpoint.calls)) == ('{"total": "42"}', 14)
+    assert own == own[:2] * 6
+
+
+def test_health_needs_no_token_and_no_model(talk, monkeypatch):
+    monkeypatch.setenv("EVOLOG_SERVE_TOKEN", TOKEN)
+    reply, endpoint = talk(lambda client: client.get(client.base_url.join("/health")))
+    assert (reply.status_code, reply.json(), endpoint.calls) == (200, {"status": "ok"}, [])
 
 
 def test_a_conversation_reaches_the_model_as_turns(talk):

@@ -3,6 +3,7 @@
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -76,4 +77,4 @@ def serve(bundle: str, host: str, port: int, **options: Any) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        blocking(serve_forever)(agent, host, port, say)
+        blocking(serve_forever)(agent, host, port, say, partial(say, err=True))

@@ -1,25 +1,34 @@
 """A bundle as an OpenAI-compatible endpoint. Nothing of a request outlasts its answer."""
 
 import asyncio
+import json
+import logging
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any, Protocol
 
+import orjson
 from aiohttp import web
 
-from evolog.bridge import wire
+from evolog.bridge import responses_api, wire
 from evolog.errors import BadInput, EvologError, Paused
-from evolog.events.effects import Usage
+from evolog.events.tasks import Task
 from evolog.keys import SHORTEST_REAL_KEY, setting
-from evolog.models.chat import Reply, Request
-from evolog.runtime.calls import Caller, Effects
-from evolog.runtime.deployed import Connection, Question
+from evolog.models.chat import Reply, Request, conversation
+from evolog.projections.spend import total
+from evolog.runtime.calls import Caller, CallScope, Effects, Unusable
+from evolog.runtime.deployed import Answer, Connection, Question, task_for
+from evolog.tasks.graders.answers import last_json
+from evolog.tasks.graders.fields import read_schema, schema_fault, schema_validator
+from evolog.text import counted, dollars
 
 TOKEN_NAME = "EVOLOG_SERVE_TOKEN"
 MOST_AT_ONCE = 256
+Report = Callable[[str], object]
+_log = logging.getLogger("evolog")
 
 
 class Agent(Protocol):
@@ -27,8 +36,10 @@ class Agent(Protocol):
 
 
 @asynccontextmanager
-async def serving(agent: Agent, host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[str]:
-    """Serve until the block ends, and give the base URL."""
+async def serving(
+    agent: Agent, host: str = "127.0.0.1", port: int = 0, log: Report = _log.info
+) -> AsyncIterator[str]:
+    """Serve until the block ends, and give the base URL. `log` gets a line for each request."""
     token = setting(TOKEN_NAME)
     if not wire.is_loopback(host) and len(token or "") < SHORTEST_REAL_KEY:
         raise BadInput(
@@ -37,66 +48,103 @@ async def serving(agent: Agent, host: str = "127.0.0.1", port: int = 0) -> Async
         )
     async with (
         agent.connected() as connection,
-        wire.listen(_Server(connection, token).handle, host, port) as url,
+        wire.listen(_Server(connection, token, log).handle, host, port) as url,
     ):
         yield url
 
 
-async def serve_forever(agent: Agent, host: str, port: int, ready: Callable[[str], object]) -> None:
-    async with serving(agent, host, port) as url:
+async def serve_forever(agent: Agent, host: str, port: int, ready: Report, log: Report) -> None:
+    async with serving(agent, host, port, log) as url:
         ready(url)
         await asyncio.Future[None]()
 
 
 class _Server:
-    def __init__(self, connection: Connection, token: str | None) -> None:
+    def __init__(self, connection: Connection, token: str | None, log: Report) -> None:
         self._connection = connection
         self._token = token
+        self._log = log
         self._room = asyncio.Semaphore(MOST_AT_ONCE)
 
     async def handle(self, request: web.Request) -> web.Response:
+        if request.method in ("GET", "HEAD") and request.path in ("/health", "/v1/health"):
+            return web.json_response({"status": "ok"})
+        meter, began, outcome = _Meter(self._connection.runtime.effects), time.monotonic(), "500"
+        try:
+            response = await self._respond(request, meter)
+            outcome = str(response.status)
+            return response
+        except wire.Refusal as refusal:
+            outcome = f"{refusal.status} {refusal.code}"
+            raise
+        except asyncio.CancelledError:
+            outcome = "abandoned"
+            raise
+        finally:
+            cost = total(reply and reply.cost_usd for reply in meter.replies)
+            self._log(
+                f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {request.method} "
+                f"{request.rel_url.raw_path[:80]} {outcome}, "
+                f"{counted(len(meter.replies), 'call')}, "
+                f"{'cost unknown' if cost is None else dollars(cost)}, "
+                f"{time.monotonic() - began:.2f} s"
+            )
+
+    async def _respond(self, request: web.Request, meter: "_Meter") -> web.Response:
         if self._token:
             wire.authorised(request, [self._token])
         route = f"{request.method} {request.path}"
         if route == "GET /v1/models":
             return wire.models(self._connection.bundle.id)
-        if route != "POST /v1/chat/completions":
-            routes = "POST /v1/chat/completions and GET /v1/models"
+        if route not in ("POST /v1/chat/completions", "POST /v1/responses"):
+            routes = "POST /v1/chat/completions and /v1/responses, and GET /v1/models and /health"
             raise wire.Refusal(404, "unknown_url", f"There are only {routes}.")
         if self._room.locked():
             raise wire.Refusal(429, "rate_limit_exceeded", "Too many requests are under way.")
         async with self._room:
-            chat = await wire.read(request, wire.Chat)
-            return wire.respond(chat, await self._complete(_question(chat)))
+            if route == "POST /v1/chat/completions":
+                chat = await wire.read(request, wire.Chat)
+                return wire.respond(chat, await self._complete(chat, meter))
+            asked = await wire.read(request, responses_api.Asked)
+            try:
+                chat = responses_api.as_chat(asked)
+            except responses_api.NotOffered as feature:
+                message = f"A served bundle has no {feature}."
+                raise wire.Refusal(400, "unsupported_parameter", message) from None
+            return responses_api.respond(asked, await self._complete(chat, meter))
 
-    async def _complete(self, question: Question) -> wire.Json:
-        bundle, runtime = self._connection.bundle, self._connection.runtime
-        meter = _Meter(runtime.effects)
+    async def _complete(self, chat: wire.Chat, meter: "_Meter") -> wire.Json:
+        bundle, runtime = self._connection.bundle, replace(self._connection.runtime, effects=meter)
         try:
-            answer = await Connection(bundle, replace(runtime, effects=meter)).infer(question)
+            task, schema = task_for(_question(chat)), _schema(chat)
+            answer = await Connection(bundle, runtime).solve(task)
+            text = answer.answer if schema is None else await _as_json(task, answer, schema, meter)
         except BadInput as error:
-            raise wire.Refusal(400, "invalid_request", str(error)) from None
+            message = str(error).replace("--schema", "response_format")
+            raise wire.Refusal(400, "invalid_request", message) from None
         except Paused as pause:
             raise wire.Refusal(503, pause.reason, str(pause)) from None
         except EvologError as error:
             raise wire.Refusal(500, "no_answer", str(error)) from None
-        choice, usage = ({"content": answer.answer}, "stop"), wire.total_usage(meter.usages)
-        return wire.completion(secrets.token_hex(12), bundle.id, [choice], usage, int(time.time()))
+        usage = wire.total_usage(reply and reply.usage for reply in meter.replies)
+        choices = [({"content": text}, "stop")]
+        return wire.completion(secrets.token_hex(12), bundle.id, choices, usage, int(time.time()))
 
 
 class _Meter:
-    """Effects that note the usage of one question's calls."""
+    """Effects that note the replies to one question's calls, and None for any that got none."""
 
     def __init__(self, effects: Effects) -> None:
-        self.usages: list[Usage | None] = []
+        self.replies: list[Reply | None] = []
         self._effects = effects
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._effects, name)
 
     async def call(self, key: str, request: Request, caller: Caller) -> Reply:
-        reply = await self._effects.call(key, request, caller)
-        self.usages.append(reply.usage)
+        position = len(self.replies)
+        self.replies.append(None)
+        self.replies[position] = reply = await self._effects.call(key, request, caller)
         return reply
 
 
@@ -105,3 +153,46 @@ def _question(chat: wire.Chat) -> Question:
         message = "A bundle gives one answer and calls no tools of yours. Leave out n and tools."
         raise wire.Refusal(400, "unsupported_parameter", message)
     return [message.model_dump(exclude_unset=True) for message in chat.messages]
+
+
+def _schema(chat: wire.Chat) -> wire.Json | None:
+    match (chat.model_extra or {}).get("response_format"):
+        case None | {"type": "text"}:
+            return None
+        case {"type": "json_object"}:
+            return {"type": "object"}
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
+            return read_schema({"schema": schema})
+    raise BadInput("response_format is text, json_object, or json_schema with a schema.")
+
+
+async def _as_json(task: Task, answer: Answer, schema: wire.Json, effects: Effects) -> str:
+    """The bundle's own requests stay as they were scored, so the format is met afterwards."""
+    readings = [answer.answer, last_json(answer.answer)]
+    match list(schema.get("properties") or ["answer"]):
+        case [name]:  # The answer fills a lone field, as text or else as a number or the like.
+            values = (json.dumps(answer.answer, ensure_ascii=False), answer.answer)
+            readings += [f"{{{json.dumps(name)}: {value}}}" for value in values]
+    if fitting := next((text for text in readings if _fits(text, schema)), None):
+        return fitting
+    request = Request(
+        conversation(
+            f"Question:\n{task.text}\n\nAnswer:\n{answer.text}",
+            "Restate this answer, without changing it, as JSON that fits this JSON Schema: "
+            + json.dumps(schema, ensure_ascii=False),
+        ),
+        schema=schema,
+    )
+    with suppress(Unusable):
+        text = last_json(await CallScope(effects, task.id, Caller("solver", "test")).ask(request))
+        if text and _fits(text, schema):
+            return text
+    raise EvologError("The bundle's answer could not be put in the response_format asked for.")
+
+
+def _fits(text: str | None, schema: wire.Json) -> bool:
+    try:
+        value = orjson.loads(text or "")
+    except ValueError:
+        return False
+    return schema_fault(schema_validator(schema), value) is None

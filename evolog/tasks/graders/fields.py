@@ -37,7 +37,7 @@ class JsonGrader(Grader):
     def check(self, task: Task) -> None:
         if (reference := json_reference(task.answer)) is None:
             raise ValueError(f"the answer {task.answer[:40]!r} is not a JSON object or list")
-        if fault := self.schema and _schema_fault(self._validator, reference):
+        if fault := self.schema and schema_fault(self._validator, reference):
             raise ValueError(f"the answer does not fit --schema ({fault})")
 
     def extract(self, result: str) -> str | None:
@@ -71,7 +71,7 @@ class JsonGrader(Grader):
 
     @cached_property
     def _validator(self) -> "Validator":
-        return _validator(self.schema or {})
+        return schema_validator(self.schema or {})
 
 
 def json_reference(text: str) -> Any:
@@ -120,14 +120,14 @@ def read_schema(source: Path | Mapping[str, Any]) -> dict[str, Any]:
     if not (isinstance(schema, dict) and schema.keys() & {"type", "properties", "$ref", "anyOf"}):
         raise BadInput('--schema is not a JSON Schema. Give one such as {"type": "object", ...}.')
     try:
-        _validator(schema).check_schema(schema)
+        schema_validator(schema).check_schema(schema)
     except SchemaError as error:
         fault = f"at {error.json_path}, {clip(error.message, 200)}"
         raise BadInput(f"--schema is not a valid JSON Schema: {fault}. Correct it.") from None
     return schema
 
 
-def _validator(schema: dict[str, Any]) -> "Validator":
+def schema_validator(schema: dict[str, Any]) -> "Validator":
     from jsonschema.validators import Draft202012Validator, validator_for
     from referencing import Registry
 
@@ -136,7 +136,7 @@ def _validator(schema: dict[str, Any]) -> "Validator":
     return validator
 
 
-def _schema_fault(validator: "Validator", value: Any) -> str | None:
+def schema_fault(validator: "Validator", value: Any) -> str | None:
     from referencing.exceptions import Unresolvable
 
     try:
