@@ -52,6 +52,21 @@ def test_the_commands_of_a_page_run(checkout, page):
     assert any("baseline" in output for output in outputs)
 
 
+def test_the_commands_that_ship_and_gate_run(checkout):
+    tasks = "evolog/demo/messages.jsonl"
+    cli("search", tasks, model="gpt-6-luna", candidates=0, limit=12, out="runs/tutorial", yes=True)
+    rows = [{"prompt": f"Spoke {n} of my wheel is bent", "answer": "repairs"} for n in range(8)]
+    sums.write_tasks(checkout / "new-tasks.jsonl", rows)
+    for line in "".join(blocks("docs/deploying.md", "sh")).splitlines():
+        program, *words = shlex.split(line)
+        if program == "python":
+            done = subprocess.run([sys.executable, *words], capture_output=True, text=True)
+            assert done.stdout == "repairs\n", done.stderr
+        elif words[0] != "serve":  # It never ends, and has tests of its own.
+            cli(*words)
+    assert read(checkout / "runs" / "gate")["gate"]["passed"]
+
+
 def test_the_librarys_first_example_runs(checkout, capsys):
     source = blocks("docs/library.md", "python")[0].replace(
         "tasks.csv", "evolog/demo/messages.jsonl"

@@ -143,6 +143,7 @@ CASES = {
     "long text": bundle_for(
         prompt_design("", "x" * 200 + " é\n\n" + "a b " * 60).candidate, "labels"
     ),
+    "no bare answer": bundle_for(solving('return extract(await ask("babble")) or ""')),
     "chat": bundle_for(blocks(block="cot", examples=2)),
     "schema": bundle_for(
         blocks(block="cot", answer="json"),
@@ -191,20 +192,21 @@ def test_each_file_sends_its_bundles_requests_and_gives_its_answer(serve, tmp_pa
         question = CHAT if name == "chat" else QUESTION
         theirs, ours = endpoints[name] = serve(recording(fickle)), serve(recording(fickle))
         path = write(bundle, tmp_path / f"agent{number}.py", chats=name == "chat")
-        jobs[name] = [str(path), ours.url, question]
+        questions = [question] * (2 if "state" in name else 1)
+        jobs[name] = [str(path), ours.url, questions]
         agent = evolog.Agent(bundle, base_url=theirs.url)
         try:
-            expected[name] = [agent(question), agent(question)]
+            expected[name] = list(map(agent, questions))
         except EvologError:
             expected[name] = None
     done = without_evolog(
         """
 import os
 answers = {}
-for name, (path, os.environ["OPENAI_BASE_URL"], question) in json.load(sys.stdin).items():
+for name, (path, os.environ["OPENAI_BASE_URL"], questions) in json.load(sys.stdin).items():
     answer = runpy.run_path(path)["answer"]
     try:
-        answers[name] = [answer(question), answer(question)]
+        answers[name] = list(map(answer, questions))
     except RuntimeError as error:
         answers[name] = print(name, error, file=sys.stderr)
 print(json.dumps(answers))
@@ -219,7 +221,7 @@ print(json.dumps(answers))
         assert ours == theirs, name
         assert ours or name in ("examples' vote", "shortlist"), name
     assert len(endpoints["reissue"][1].calls) == 2
-    assert len(endpoints["cot_sc"][1].calls) == 4  # Two voters agree, so the third is not asked.
+    assert len(endpoints["cot_sc"][1].calls) == 2  # Two voters agree, so the third is not asked.
 
 
 @pytest.mark.parametrize("name", [*GRADERS, "mine.py:grade"])
@@ -324,6 +326,8 @@ def test_a_runs_candidates_are_exported_in_each_form(search, tmp_path):
     assert run.export_python(file, nearest).packages == ["openai", "bm25s", "numpy"]
     assert (tmp_path / "agent.examples.json").is_file()
     assert "own files" in cli("export", run.folder, python=run.log_path, status=2).stderr
+    (tmp_path / "mine.py").write_text("print(1)")
+    assert "in the way" in cli("export", run.folder, python=tmp_path / "mine.py", status=2).stderr
     assert "Give one of" in cli("export", run.folder, status=2).stderr
 
 

@@ -64,7 +64,10 @@ async def messages_template(bundle: Bundle, quirks: Quirks) -> dict[str, Any]:
 
 def _require_straight(tree: ast.Module) -> None:
     """One run speaks for all only if the program can do nothing with a task but paste it in."""
-    returned = {part for n in ast.walk(tree) if isinstance(n, ast.Return) for part in _options(n)}
+    returned: list[ast.AST] = []
+    match getattr(functions_in(tree).get("solve"), "body", ()):
+        case [*_, ast.Return(ast.BoolOp(ast.Or(), [ast.Call() as call, ast.Constant("")]) as both)]:
+            returned = [call, both]  # As in `return extract(reply) or ""`.
     for node in ast.walk(tree):
         match node:
             case ast.Call(ast.Name("examples"), [] | [_], [] | [ast.keyword("count")]):
@@ -82,13 +85,6 @@ def _require_straight(tree: ast.Module) -> None:
         if not isinstance(node, _STRAIGHT):
             code = ast.unparse(node).partition("\n")[0][:60]
             raise BadInput(f"its program is more than one fixed call (`{code}`)")
-
-
-def _options(node: ast.Return) -> list[ast.expr | None]:
-    match node.value:
-        case ast.BoolOp(ast.Or(), [first, ast.Constant("")]):
-            return [node.value, first]
-    return [None if isinstance(node.value, ast.BoolOp) else node.value]
 
 
 class _Recorder(DirectEffects):

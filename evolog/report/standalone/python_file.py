@@ -55,7 +55,7 @@ def python_file(bundle: Bundle, stem: str, quirks: Quirks, *, chats: bool = Fals
             request = messages_template(bundle, quirks)
     # Keeping a method may call for others, so the file is made again until it needs no more.
     while True:
-        assembly = Assembly(_never(program, chats=chats), used)
+        assembly = Assembly(_never(program, host, chats=chats), used)
         if request:
             _add_one_call(assembly, request)
         else:
@@ -87,7 +87,7 @@ def python_file(bundle: Bundle, stem: str, quirks: Quirks, *, chats: bool = Fals
     return PythonFile(f"{header}\n{assembly.imports()}\n{body}\n", packages, examples)
 
 
-def _never(program: str, *, chats: bool) -> dict[str, set[str]]:
+def _never(program: str, host: set[str], *, chats: bool) -> dict[str, set[str]]:
     """By module, the tests that this program can never make true."""
     unused = _unused_parameters(program, "ask")
     request = {f"request.{name}" for name in unused - {"schema", "max_tokens"}}
@@ -95,7 +95,8 @@ def _never(program: str, *, chats: bool) -> dict[str, set[str]]:
     local = request | unused | _unused_parameters(program, "examples")
     local |= set() if chats else {"isinstance(question, list)"}
     local |= set() if re.search("except|return_exceptions", program) else {"PROGRAM_CATCHES_ERRORS"}
-    formats = unused - {"schema"} | ({"self._fields"} if "fields" in unused else set())
+    local |= set() if "extract" in host else {"PROGRAM_DROPS_REASONING"}
+    formats = unused - {"schema", "history"} | ({"self._fields"} if "fields" in unused else set())
     return {
         _TEMPLATE: local,
         "evolog.models.dialect": request,

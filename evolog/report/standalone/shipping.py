@@ -30,6 +30,8 @@ def ship(setup: Setup, archive: Archive, entry: Entry, form: Form, path: Path) -
     own = [folder / name for name in (*ARTIFACTS, LOG_NAME)] + [setup.log.path]
     if path.is_dir() or path.resolve() in map(Path.resolve, own):
         raise BadInput(f"{path} is a folder, or one of the run's own files. Give another name.")
+    if form == "python" and path.is_file() and b"evolog found" not in path.read_bytes()[:50]:
+        raise BadInput(f"{path} is in the way, and is not an earlier export. Give another name.")
     stored = canonical_json(bundle_of(setup, archive, entry), indent=True)
     # Read back, its keys are in the order that a loaded bundle sends them in.
     bundle, contents, packages = Bundle.model_validate_json(stored), {path: stored}, list[str]()

@@ -39,6 +39,7 @@ PROMPTS: dict[str, str] = {}
 REQUEST: dict[str, Any] = {}
 GRADER = cast(Grader, None)
 PROGRAM_CATCHES_ERRORS: bool = True
+PROGRAM_DROPS_REASONING: bool = True
 Input: TypeAlias = str | list[Message]
 
 
@@ -256,6 +257,8 @@ async def aanswer_in_one_call(question: str) -> str:
     text, _, problem = read_choice(_choice(completion))
     if problem:
         raise RuntimeError(f"unusable reply ({problem})")
+    if PROGRAM_DROPS_REASONING:
+        text = GRADER.extract(text) or ""
     return GRADER.extract(text) or text.strip()
 
 
