@@ -81,7 +81,7 @@ class _Server:
             outcome = "abandoned"
             raise
         finally:
-            cost = total(reply and reply.cost_usd for reply in meter.replies)
+            cost = total(reply.cost_usd if reply else None for reply in meter.replies)
             self._log(
                 f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {request.method} "
                 f"{request.rel_url.raw_path[:80]} {outcome}, "
@@ -126,7 +126,7 @@ class _Server:
             raise wire.Refusal(503, pause.reason, str(pause)) from None
         except EvologError as error:
             raise wire.Refusal(500, "no_answer", str(error)) from None
-        usage = wire.total_usage(reply and reply.usage for reply in meter.replies)
+        usage = wire.total_usage(reply.usage if reply else None for reply in meter.replies)
         choices = [({"content": text}, "stop")]
         return wire.completion(secrets.token_hex(12), bundle.id, choices, usage, int(time.time()))
 
