@@ -174,26 +174,28 @@ def test_faulty_proposals_fail_alone_and_the_proposer_is_told_why(search):
     sources = [f"async def solve(task):\n    {body}\n" for body in bodies]
     script = sums.designing(*sources, sums.program(100))
     run = search(script, sums.tasks(6), sums.program(30), candidates=5, train_frac=0)
-    assert [(row.score, row.failed) for row in run.archive()[1:]] == [(0, 4)] * 4 + [(1, 0)]
+    assert [(row.score, row.failed) for row in run.archive()[1:]] == [(1, 0)]
     for cause in ("computed for over", "MB of memory", "PermissionError", "cap of 10"):
-        assert cause in run.endpoint.prompts("proposer")[-1]
+        assert any(cause in prompt for prompt in run.endpoint.prompts("proposer"))
 
 
 @pytest.mark.parametrize(
-    "reply",
+    ("reply", "sent"),
     [
-        completion(" "),
-        completion("<think>Answer: 3"),
-        completion("Answer: 3", "length"),
-        completion(None, "content_filter"),
+        # Two draws, each sent twice, since such a reply may be an incident's.
+        (completion(" "), 4),
+        (completion(None, "content_filter"), 4),
+        # One that was cut off would be cut off again.
+        (completion("<think>Answer: 3"), 1),
+        (completion("Answer: 3", "length"), 1),
     ],
 )
-def test_an_unusable_reply_is_reissued_once_and_is_never_an_answer(play, reply):
+def test_an_unusable_reply_is_never_an_answer(play, reply, sent):
     def script(call):
         return "Fine." if call.is_preflight else reply
 
     uncaught = play("return await ask('x')", script)
-    assert (uncaught["outcome"], uncaught["score"], len(uncaught["sent"])) == ("unusable", 0, 2)
+    assert (uncaught["outcome"], uncaught["score"], len(uncaught["sent"])) == ("unusable", 0, sent)
     caught = play("try: return await ask('x')\n    except RuntimeError: return 'fallback'", script)
     assert (caught["outcome"], caught["result"]) == ("scored", "fallback")
 
