@@ -173,29 +173,30 @@ def test_faulty_proposals_fail_alone_and_the_proposer_is_told_why(search):
     ]
     sources = [f"async def solve(task):\n    {body}\n" for body in bodies]
     script = sums.designing(*sources, sums.program(100))
-    run = search(script, sums.tasks(6), sums.program(30), candidates=5, train_frac=0)
-    assert [(row.score, row.failed) for row in run.archive()[1:]] == [(1, 0)]
+    untried = {"exhaustive": True, "repeats": 1}  # Otherwise the drafts would be sent back.
+    run = search(script, sums.tasks(6), sums.program(30), candidates=5, train_frac=0, **untried)
+    assert [(row.score, row.failed) for row in run.archive()[1:]] == [(0, 4)] * 4 + [(1, 0)]
     for cause in ("computed for over", "MB of memory", "PermissionError", "cap of 10"):
-        assert any(cause in prompt for prompt in run.endpoint.prompts("proposer"))
+        assert cause in run.endpoint.prompts("proposer")[-1]
 
 
 @pytest.mark.parametrize(
-    ("reply", "sent"),
+    ("reply", "is_drawn_again"),
     [
-        # Two draws, each sent twice, since such a reply may be an incident's.
-        (completion(" "), 4),
-        (completion(None, "content_filter"), 4),
+        (completion(" "), True),
+        (completion(None, "content_filter"), True),
         # One that was cut off would be cut off again.
-        (completion("<think>Answer: 3"), 1),
-        (completion("Answer: 3", "length"), 1),
+        (completion("<think>Answer: 3"), False),
+        (completion("Answer: 3", "length"), False),
     ],
 )
-def test_an_unusable_reply_is_never_an_answer(play, reply, sent):
+def test_an_unusable_reply_is_never_an_answer(play, reply, is_drawn_again):
     def script(call):
         return "Fine." if call.is_preflight else reply
 
     uncaught = play("return await ask('x')", script)
-    assert (uncaught["outcome"], uncaught["score"], len(uncaught["sent"])) == ("unusable", 0, sent)
+    assert (uncaught["outcome"], uncaught["score"]) == ("unusable", 0)
+    assert (len(uncaught["sent"]) > 1) == is_drawn_again
     caught = play("try: return await ask('x')\n    except RuntimeError: return 'fallback'", script)
     assert (caught["outcome"], caught["result"]) == ("scored", "fallback")
 

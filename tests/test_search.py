@@ -59,7 +59,6 @@ def test_a_dry_run_of_mgsm_needs_no_key_files_or_network(options, sizes, tmp_pat
     "options", [{}, {"exhaustive": True}, {"method": "mflow"}, {"method": "metan"}]
 )
 def test_the_estimated_range_holds_the_calls_made(search, options):
-    options = {**options, "early_stop": False}  # The low end counts every proposal.
     estimate = evolog.dry_run(sums.tasks(), **MODELS | options, candidates=2).estimate
     assert estimate.fewest_calls <= len(search(**options).endpoint.calls) <= estimate.most_calls
 
@@ -351,7 +350,8 @@ def test_an_option_of_one_method_implies_that_method():
 
 def test_a_label_that_only_a_test_task_has_is_offered_like_the_others(search):
     tasks = [{"prompt": f"Case {n}", "answer": f"label{n}x"} for n in range(20)]
-    run = search(tasks=tasks, grader="labels", candidates=0, start=sums.program(50))
+    start = "async def solve(task):\n    return await ask(task.prompt, system=task.answer_format)"
+    run = search(tasks=tasks, grader="labels", candidates=0, start=start)
     asked = [call.text for call in run.endpoint.calls if not call.is_preflight]
     assert len(asked) == 17
     assert all(task["answer"] in text for task in tasks for text in asked)

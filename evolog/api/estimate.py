@@ -55,8 +55,8 @@ def estimate(
     most = full_protocol_calls(most_seed, proposals, 0, settings.task_calls, race.full, test)
     if settings.exhaustive:
         fewest = full_protocol_calls(least_seed, proposals, 0, 1, race.full, test)
-    else:  # Everything is dropped after its first block, and a one-call seed wins.
-        fewest = (len(starts) + proposals - 1) * race.next_size(0) + race.tasks + test
+    else:  # No proposal is admitted, and a one-call start beats the others in the first block.
+        fewest = (len(starts) - 1) * race.next_size(0) + race.tasks + test
     most *= 2 if settings.control else 1
     if settings.hard:
         fewest, most = fewest + sizes["pool"], most + 2 * sizes["pool"]
