@@ -256,7 +256,7 @@ def test_the_views_agree_with_the_projections_for_any_sqlite_client(run):
     assert len(rows["calls"]) == len(events(run, "call_answered"))
     assert all(call["prompt"] and call["reply"] and call["role"] for call in rows["calls"])
     assert len(rows["episode_calls"]) == sum(episode["calls"] for episode in rows["episodes"])
-    manual = (Path(__file__).parent.parent / "docs/queries.md").read_text().splitlines()
+    manual = (Path(__file__).parent.parent / "docs/results.md").read_text().splitlines()
     for view in VIEWS:
         (line,) = [line for line in manual if line.startswith(f"| `{view}` |") and "one " in line]
         for column in ask("sql", run, f"SELECT * FROM {view} LIMIT 0")["columns"]:

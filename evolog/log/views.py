@@ -1,4 +1,4 @@
-"""The log as tables, for `evolog sql`, Datasette and the export. docs/queries.md describes them.
+"""The log as tables, for `evolog sql`, Datasette and the export. docs/results.md describes them.
 
 They are stored in the log for other programs to find, but are no part of its format.
 """

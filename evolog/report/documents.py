@@ -1,5 +1,5 @@
 """The artifact tree, which is the same for every method. It holds one candidate's episodes in
-memory at a time, and one call. docs/export.md describes its files."""
+memory at a time, and one call. docs/results.md describes its files."""
 
 import re
 from collections.abc import Iterable
