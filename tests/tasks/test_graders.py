@@ -597,7 +597,7 @@ def lawbench_grader(data, name):
     ],
 )
 def test_agreement_with_published_verdicts(data, name, file, rows, higher, lower):
-    """The counts are the ones that docs/graders.md explains."""
+    """The counts are the ones that docs/benchmarks.md reports."""
     grader = lawbench_grader(data, name)
     gaps = [
         round(score(grader, reference.removeprefix("罪名:"), output) - verdict, 6)
