@@ -17,7 +17,7 @@ import evolog
 from bench.queries import build_log
 from evolog.api.viewing import Viewer
 from tests.support import sums
-from tests.support.endpoint import Endpoint
+from tests.support.endpoint import Endpoint, error
 from tests.support.runs import METHODS, MODELS, cli, copy_until, events, read, spawn
 
 CONTENT, HISTORY = "evolog.report.page.content", "evolog.report.page.history"
@@ -40,7 +40,7 @@ def show(browser):
     errors = []
     with browser.new_page() as tab:
         tab.set_default_timeout(10_000)
-        tab.on("pageerror", lambda error: errors.append(error.stack))
+        tab.on("pageerror", lambda thrown: errors.append(thrown.stack))
         tab.on("console", lambda message: errors.append(message.text))
         tab.errors = errors
 
@@ -107,14 +107,15 @@ def test_the_page_agrees_with_the_run(runs, show, method):
     run = runs[method]
     summary, rows, tab = run.summary(), run.archive(), show(run.folder)
     assert tab.inner_text(".headline") in cli("status", run.folder).stdout.splitlines()
-    lift = summary.lift
-    numbers = [figure(summary.baseline.test), figure(summary.best.test), figure(lift.test, "+")]
+    start = summary.best_start
+    finalists = [summary.baseline, *[start] * bool(start and start != summary.best), summary.best]
+    numbers = [*(figure(scores.test) for scores in finalists), figure(summary.lift.test, "+")]
     assert tab.locator(".number").all_inner_texts() == numbers
     assert sorted(tab.locator(".node .name").all_inner_texts()) == sorted(r.name for r in rows)
     assert tab.inner_text(".node.winner .name") == summary.best.name
     assert tab.locator("#chart circle").count() == len(rows)
     assert tab.locator("#grid .validation rect").count() == sum(row.tasks for row in rows)
-    tested = len({summary.best.id, summary.baseline.id})
+    tested = len({scores.id for scores in finalists})
     assert tab.locator("#grid .test rect").count() == tested * summary.count
 
 
@@ -125,11 +126,91 @@ def test_a_click_in_the_tree_shows_the_source_and_its_diff(search, show):
     assert f"{figure(lift.low, '+')} to {figure(lift.high, '+')}" in tab.inner_text(".lift")
     assert "skill 10" in tab.inner_text(".diff .removed")
     assert "skill 95" in tab.inner_text(".diff .added")
-    seed = run.show("baseline")
-    assert tab.text_content("#candidate .rule") == run.why().rule.replace(seed.id[:8], seed.name)
+    start = run.show("baseline")
+    assert tab.text_content("#candidate .rule") == run.why().rule.replace(start.id[:8], start.name)
     tab.click("#candidate .rule .link")
     assert tab.inner_text("#candidate .source").strip() == sums.program(10).strip()
     assert tab.locator(".diff").count() == 0
+
+
+def test_the_best_start_stands_between_the_baseline_and_the_winner(search, show):
+    def solver(call):
+        reasons = "step by step" in call.prompt and "skill" not in call.text
+        call.body["messages"].insert(0, {"content": "skill 70" if reasons else ""})
+        return sums.solve(call)
+
+    script = sums.proposing(sums.fenced(sums.program(100)), solver=solver)
+    run = search(script, sums.tasks(80), method="reflect", candidates=1, price="1,2")
+    tab, status = show(run.folder), cli("status", run.folder).stdout.splitlines()
+    assert tab.inner_text("h1").startswith("Reflect on your tasks")
+    titles = ["BaselineOne direct call", "Best startReasoning first", "WinnerProposal 1"]
+    assert tab.locator(".figure h3").all_text_contents()[:3] == titles
+    assert {"baseline", "best start", "winner"} <= {*tab.locator(".node .state").all_inner_texts()}
+    assert tab.get_by_text("For a task, the baseline takes").inner_text() in status
+    assert "Ship the winner: evolog serve --bundle RUN" in tab.inner_text("#verdict")
+    assert "$0.00014" in tab.inner_text("#candidate .facts")
+    studied = choose(tab, "Episodes").get_by_role("button").filter(has_text="probe")
+    assert "What is" in studied.first.inner_text()
+
+
+def test_a_cheaper_winner_is_judged_against_the_strongest(search, show):
+    script = sums.designing(sums.program(100, calls=3))
+    run = search(script, None, sums.program(75), objective="cost", within=0.9, candidates=1)
+    tab, cost = show(run.folder), run.summary().cost
+    assert (cost.verdict, tab.inner_text(".badges")) == ("as_good", "Cheaper, and as good")
+    assert tab.inner_text(".figure:has-text('Strongest') .number >> nth=0") == "1.000"
+    difference = tab.locator(".lift", has_text="Against the strongest")
+    assert difference.locator(".number").inner_text() == figure(cost.difference.mean, "+")
+    assert difference.locator("svg text").text_content() == "−0.9"
+
+
+def test_labels_have_a_table_and_their_confusions(search, show):
+    labels = ["usual", "usual", "usual", "<b>rare</b>"] * 10
+    tasks = [{"prompt": f"Message {n}", "answer": label} for n, label in enumerate(labels)]
+    options = {"candidates": 0, "metric": "balanced", "grader": "labels", "test_frac": 0.4}
+    tab = show(search(lambda _: "Answer: usual", tasks, sums.program(0), **options).folder)
+    assert "balanced accuracy" in tab.inner_text("#heading")
+    rows = [["<b>rare</b>", "4", "0.000", "n/a"], ["usual", "12", "1.000", "0.750"]]
+    assert [row.split("\t") for row in tab.locator(".labels tr").all_inner_texts()[1:]] == rows
+    assert tab.locator(".confusions td").all_inner_texts() == ["<b>rare</b>", "usual", "4"]
+
+
+def test_fields_are_scored_in_a_table_and_in_each_transcript(search, show):
+    tasks = [{"prompt": f"Order {n}", "answer": {"city": "Oslo", "id": n + 1}} for n in range(8)]
+    reply = '{"city": "Oslo", "id": 0}'
+    tab = show(search(lambda _: reply, tasks, sums.program(0), candidates=0, grader="json").folder)
+    assert tab.locator(".parts td").all_inner_texts() == ["id", "0.000", "city", "1.000"]
+    tab.click("#grid rect >> nth=0")
+    assert tab.inner_text("dialog .facts").split() == ["city", "1.000", "id", "0.000"]
+    assert "solver" in tab.inner_text(".call summary")
+
+
+def test_a_searched_prompt_comes_first_and_is_compared_with_the_users(search, show):
+    drafts = (sums.fenced(f"skill {skill}", "prompt") for skill in (70, 100))
+    options = {"method": "reflect", "prompts": {"system": "skill 10"}, "early_stop": False}
+    tab = show(search(sums.proposing(*drafts), **options).folder)
+    assert tab.inner_text("h1").startswith("A search of one prompt")
+    assert tab.inner_text(".diff .removed").strip() == "-skill 70"
+    assert choose(tab, "Diff to baseline").locator(".removed").inner_text().strip() == "-skill 10"
+    assert choose(tab, "Source").locator("pre").first.inner_text() == "skill 100"
+
+
+def test_a_gate_shows_both_bundles_and_a_task_that_was_set_aside(search, serve, show, tmp_path):
+    weak, strong = (search(start=sums.program(n), candidates=0).folder for n in (10, 100))
+    tasks = sums.tasks(60)[40:]
+
+    def script(call):
+        is_refused = call.prompt == tasks[0]["prompt"]
+        return error(429, "Request too large on tokens per min") if is_refused else sums.solve(call)
+
+    options = {"base_url": serve(script).url, "out": tmp_path / "gate", "outage_timeout": 0.1}
+    run = evolog.evaluate(weak, tasks, against=strong, **options)
+    tab, summary = show(run.folder), run.summary()
+    assert tab.inner_text(".badges") == "Gate failed"
+    numbers = ["1.000", figure(summary.score), figure(summary.lift.test, "+")]
+    assert tab.locator(".number").all_inner_texts() == numbers
+    assert f"no score counts: {summary.set_aside[0]}" in tab.inner_text("#verdict")
+    assert choose(tab, "Episodes").locator(".badge").all_inner_texts() == ["set aside"]
 
 
 def test_the_page_shows_a_tie_and_copied_tasks(search, show):

@@ -4,6 +4,7 @@ The verdict is always whole. Everything that grows with the run has a limit, the
 parts come first, and the page says what was left out. A live page fetches those on demand.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
@@ -12,6 +13,7 @@ from evolog.canonical import canonical_json
 from evolog.events.effects import EpisodeFinished
 from evolog.log.reader import Log
 from evolog.projections.archive import Archive, Entry
+from evolog.projections.breakdown import Breakdown
 from evolog.projections.calls import calls_of
 from evolog.projections.episodes import Episodes, Transcript, worst_first
 from evolog.projections.fate import rule
@@ -20,10 +22,10 @@ from evolog.projections.source import parts_of, source_diff
 from evolog.projections.stack import Stack
 from evolog.projections.tree import Tree, ancestry
 from evolog.queries.copying import find_copies
-from evolog.queries.status import known_usd, pause_message, spend_of
+from evolog.queries.status import Status, known_usd, pause_message, spend_of
 from evolog.queries.summary import summarise
 from evolog.report.page.history import History, Json
-from evolog.report.verdict import caveats, ending, verdict
+from evolog.report.verdict import advice, caveats, ending, running_costs, verdict
 from evolog.text import clip
 
 _TREE_ROWS = 2000
@@ -38,6 +40,8 @@ _TRANSCRIPT_CALLS = 40
 _ITEM_BYTES = 300_000
 _SOURCE_CHARACTERS = 30_000
 _TEXT_CHARACTERS = 4000
+_BREAKDOWN_ROWS = 200
+_IMAGE = re.compile(r"data:image/\w+;base64,[\w+/=]+")
 
 
 class Details:
@@ -51,14 +55,24 @@ class Details:
 
     def source(self, entry: Entry) -> Json:
         """What can be said of a candidate without reading its episodes."""
-        parent = self._archive.entries.get(entry.parent_id or "")
+        parent, baseline = self._archive.entries.get(entry.parent_id or ""), self._archive.baseline
+        parts = list(parts_of(entry.candidate).items())
+        diffs = {"Diff to parent": parent}
+        if self._setup.started.searches_prompt or self._setup.started.agent:
+            # The user's own prompts are the result, and are read against what the user wrote.
+            parts.sort(key=lambda part: not part[0].startswith("prompt "))
+            diffs["Diff to baseline"] = None if baseline is parent else baseline
         return {
             "rationale": entry.proposed.design.rationale,
             "notes": list(entry.proposed.notes),
             "rule": rule(self._setup, self._archive, entry),
             "copied": len({copied.task_id for copied in self._copied[entry.id]}),
-            "parts": [list(part) for part in parts_of(entry.candidate).items()],
-            "diff": parent and source_diff(parent.candidate, entry.candidate),
+            "parts": [list(part) for part in parts],
+            "diffs": [
+                [title, diff]
+                for title, other in diffs.items()
+                if other and (diff := source_diff(other.candidate, entry.candidate))
+            ],
             "stack": None,
             "episodes": [],
         }
@@ -75,11 +89,21 @@ class Details:
 
     def transcript(self, episode: EpisodeFinished, most_calls: int | None = None) -> Json:
         told = Transcript.of(self._setup, episode, lambda _: None)
-        calls = calls_of(self._setup.log, episode.calls[:most_calls])
-        fields = {"messages", "reasoning", "reply", "tool_calls", "problem"}
+        texts = {"prompt", "result", "reference", "feedback", "steps"}
+        calls = [
+            {
+                **call.model_dump(include={"model", "reasoning", "reply", "tool_calls", "problem"}),
+                "messages": [
+                    {"role": message.role, "content": _IMAGE.sub("[image]", message.content)}
+                    for message in call.messages
+                ],
+            }
+            for call in calls_of(self._setup.log, episode.calls[:most_calls])
+        ]
         return {
-            **told.model_dump(include={"prompt", "result", "reference", "feedback", "steps"}),
-            "calls": [call.model_dump(mode="json", include=fields) for call in calls],
+            **told.model_dump(include=texts),
+            "parts": [list(part) for part in (episode.parts or {}).items()],
+            "calls": calls,
             "call_count": len(episode.calls),
         }
 
@@ -104,13 +128,16 @@ def run_content(log: Log, *, live: bool = False, running: bool = False) -> Json:
             {"id": task_id, "prompt": clip(setup.tasks[task_id].prompt, 160)}
             for task_id in getattr(archive.split, split, ())[:_GRID_COLUMNS]
         ]
-        for split in ("validation", "test")
+        for split in ("train", "validation", "test")
     }
     packed = _Packed(setup, archive, featured[:_GRID_ROWS] if live else featured)
     if not live:
         packed.add_transcripts()
+    breakdown = summary.breakdown
+    rows = max(len(breakdown.labels), len(breakdown.parts)) if breakdown else 0
     left_out = [
         *history.left_out,
+        *_fewer("The table has the worst {} of {} rows in summary.json.", _BREAKDOWN_ROWS, rows),
         *_fewer("The tree has {} of the {} candidates.", len(in_tree), len(featured)),
         *([] if live else packed.left_out()),
     ]
@@ -120,9 +147,13 @@ def run_content(log: Log, *, live: bool = False, running: bool = False) -> Json:
         "status": "running" if running else summary.status,
         "ending": "" if running else ending(summary),
         "pause": None if running or archive.finished else pause_message(setup),
-        "summary": _clipped(summary.model_dump(mode="json"), 300),
+        "summary": _clipped(summary.model_dump(mode="json", exclude={"breakdown"}), 300),
+        "models": [solver.name for solver in setup.started.models.solvers],
         "verdict": verdict(summary),
         "caveats": caveats(summary),
+        "running_costs": running_costs(Status.model_construct(**dict(summary), spend=total)),
+        "advice": advice(summary, "RUN"),
+        "breakdown": breakdown and _clipped(_tables(breakdown), 300),
         "spend": total,
         "known_usd": known_usd(total),
         "inherited_calls": spend.inherited,
@@ -203,10 +234,20 @@ class _Packed:
                 yield from filter(None, turn)
 
 
+def _tables(found: Breakdown) -> Json:
+    """As lists of rows, since the page's JSON does not keep the order of keys."""
+    return {
+        "labels": [list(dict(row).values()) for row in found.labels[:_BREAKDOWN_ROWS]],
+        "confusions": [[c.label, c.given, c.count] for c in found.confusions],
+        "parts": [list(part) for part in found.parts.items()][:_BREAKDOWN_ROWS],
+    }
+
+
 def _featured(archive: Archive) -> list[Entry]:
-    """Every candidate: the winner, the baseline, the winner's line, and then the strongest."""
+    """Every candidate: those that meet the test, the winner's line, and then the strongest."""
     best = archive.best
-    first = [best, archive.baseline, *(reversed(ancestry(archive, best)) if best else ())]
+    line = reversed(ancestry(archive, best)) if best else ()
+    first = [best, archive.baseline, *archive.finalists, *line]
     strongest = sorted(archive.entries.values(), key=lambda entry: -entry.estimate)
     return list({entry.id: entry for entry in (*first, *strongest) if entry}.values())
 

@@ -21,7 +21,8 @@ _MOST_MOMENTS = 200
 _MOST_COMPARISONS = 100_000  # Each moment compares every candidate with how it was.
 _MOST_EVENTS_READ = 40_000
 _SNAPSHOTS_READ = 16
-_FIGURES = {"score", "low", "high", "estimate", "tasks", "episodes", "calls_per_task", "test"}
+_FIGURES = {"score", "low", "high", "estimate", "tasks", "episodes", "test"}
+_COSTS = ("calls_per_task", "tokens_per_task", "cost_per_task_usd")
 _REPLIES = """
     SELECT seq,
         total(json_extract(body, '$.usage.input_tokens')
@@ -90,6 +91,7 @@ class History:
                 "spent": self._spent_by(seq)._asdict() | {"episodes": archive.episodes},
                 "best_id": best and best.id,
                 "baseline_id": baseline and baseline.id,
+                "best_start_id": archive.selection and archive.selection.best_start_id,
                 "best": best and best.reportable and best.estimate,
                 "oracle": archive.steps[-1].oracle
                 if archive.steps and not archive.regrading
@@ -129,7 +131,9 @@ def _at_snapshots(log: Log, inherited: int, end: _Spent) -> list[_Spent]:
 
 
 def _standing(archive: Archive, entry: Entry) -> Json:
-    return CandidateRow.of(entry).model_dump(include=_FIGURES) | {"fate": fate(archive, entry)}
+    figures = CandidateRow.of(entry).model_dump(include=_FIGURES)
+    costs = {name: entry.reportable and getattr(entry.reportable, name) for name in _COSTS}
+    return figures | costs | {"fate": fate(archive, entry)}
 
 
 def _caption(event: Event, archive: Archive) -> str:

@@ -62,6 +62,8 @@ function drawCandidate(view) {
       candidate.score !== null && ["Validation", [score(candidate.score), h("small", ` on ${whole(candidate.tasks)}`)]],
       candidate.test !== null && ["Test", score(candidate.test)],
       candidate.calls_per_task !== null && ["Calls a task", digits(candidate.calls_per_task, decimals(1))],
+      candidate.tokens_per_task > 0 && ["Tokens a task", whole(candidate.tokens_per_task)],
+      candidate.cost_per_task_usd > 0 && ["Cost a task", smallDollars(candidate.cost_per_task_usd)],
     ]),
     detail?.rationale && !detail.stack ? h("p.prose", detail.rationale) : null,
     isNewest && detail && view.run.summary.method !== "evaluate" && h("p.note.rule", linked(view, detail.rule)),
@@ -74,7 +76,7 @@ function drawCandidate(view) {
 
 function panes(view, candidate, detail) {
   const drawers = {
-    ...(detail.diff && { "Diff to parent": () => diff(detail.diff) }),
+    ...Object.fromEntries(detail.diffs.map(([title, text]) => [title, () => diff(text)])),
     Source: () => source(detail.parts),
     Episodes: () => episodeList(view, candidate, detail),
   };
@@ -113,6 +115,9 @@ function layerStack({ layers, base_name, base_score }) {
   return h("div.stack", h("h3", "Layer stack"), layers.toReversed().map(layer), base);
 }
 
+// A task that could not be measured is no fault of the candidate's.
+const outcomeBadge = ({ outcome }) => (outcome === "unmeasured" ? badge("set aside", "plain") : badge(outcome, "bad"));
+
 function episodeList(view, candidate, { episodes, abridged }) {
   if (!episodes.length) return !abridged && note("It has had no episode.");
   const list = h("div.episodes");
@@ -123,7 +128,7 @@ function episodeList(view, candidate, { episodes, abridged }) {
       h("span.state", episode.part),
       h("span.name", episode.task_id, h("small", " ", view.prompts.get(episode.task_id))),
       episode.part === "validation" && episode.repeat > 0 && h("span.state", `pass ${episode.repeat + 1}`),
-      episode.outcome === "scored" ? h("span.score", score(episode.score)) : badge(episode.outcome, "bad"),
+      episode.outcome === "scored" ? h("span.score", score(episode.score)) : outcomeBadge(episode),
     );
   const show = (count) => {
     const more = count < episodes.length && h("button.link", { onclick: () => show(count * 4) }, "Show more");

@@ -55,7 +55,7 @@ function drawChart(view) {
     const place = { x: at, y: y(candidate.estimate) - 12, "text-anchor": at > width / 2 ? "end" : "start" };
     return s("text.label", place, shortened(candidate.name, 30));
   };
-  const [seed, best] = [now.baseline_id, now.best_id].map((id) => measured.find((c) => c.id === id));
+  const [baseline, best] = [now.baseline_id, now.best_id].map((id) => measured.find((c) => c.id === id));
 
   const plot = s(
     "svg",
@@ -67,10 +67,10 @@ function drawChart(view) {
     ticks([0, most], 6)
       .filter((value) => value <= most)
       .map((value) => s("text", { x: x(value), y: bottom + 18, "text-anchor": "middle" }, tick(value))),
-    s("text", { x: 0, y: 9 }, "validation score"),
+    s("text", { x: 0, y: 9 }, `validation ${METRICS[run.summary.metric]}`),
     s("text", { x: (left + right) / 2, y: height - 3, "text-anchor": "middle" }, `${unit} spent`),
     measured.filter((candidate) => !roleOf(view, candidate)).map(dot),
-    seed && s("line.baseline", { x1: left, x2: right, y1: y(seed.estimate), y2: y(seed.estimate) }),
+    baseline && s("line.baseline", { x1: left, x2: right, y1: y(baseline.estimate), y2: y(baseline.estimate) }),
     withOracle && s("path.oracle", { d: steps("oracle") }),
     s("path.leader", { d: steps("best") }),
     measured.filter((candidate) => roleOf(view, candidate)).map(dot),
@@ -79,7 +79,7 @@ function drawChart(view) {
   const legend = h(
     "div.legend",
     key("line.leader", "leader"),
-    key("line.baseline", "best seed"),
+    key("line.baseline", "baseline"),
     withOracle && key("line.oracle", "per-task best"),
     key("dot", "scored in full"),
     key("dot.partial", "estimated from part"),

@@ -44,6 +44,8 @@ const hint = (words) => ({ target }) => fill(target, s("title", words()));
 
 const titled = (title, ...asides) => h("div.titled", h("h2", title), asides);
 const note = (...words) => h("p.note", words);
+// Only for evolog's own sentences, in which backticks mark a command.
+const noteWithCode = (words) => note(words.split("`").map((text, n) => (n % 2 ? h("code", text) : text)));
 const badge = (words, tone = "") => h(`span.badge.${tone}`, words);
 const key = (kind, words) => h("span.key", h(`i.${kind}`), words);
 const facts = (pairs) =>
@@ -69,6 +71,7 @@ function digits(value, options) {
 const whole = (value) => digits(value, { maximumFractionDigits: 0 });
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const dollars = (amount) => `$${digits(amount, decimals(amount && amount < 1 ? 4 : 2))}`;
+const smallDollars = (amount) => `$${digits(amount, { maximumSignificantDigits: 3 })}`;
 const decimals = (count) => ({ minimumFractionDigits: count, maximumFractionDigits: count });
 const shortId = (id) => id.slice(0, 8);
 const shortened = (text, limit) => (text.length > limit ? `${text.slice(0, limit - 1)}…` : text);

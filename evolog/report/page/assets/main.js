@@ -19,9 +19,10 @@ function load(run) {
   fetched.clear();
   update({ run, details });
   drawVerdict(run);
+  drawBreakdown(run);
   fill(
     byId("footer"),
-    run.left_out.map((words) => note(words.split("`").map((text, n) => (n % 2 ? h("code", text) : text)))),
+    run.left_out.map(noteWithCode),
     note(`Drawn by evolog from ${counted(run.events, "event")}. Intervals are 95%.`),
   );
 }
@@ -46,12 +47,14 @@ function currentView() {
 }
 
 function roleOf({ now }, { id }) {
-  return id === now.best_id ? "winner" : id === now.baseline_id ? "seed" : "";
+  return id === now.best_id ? "winner" : id === now.baseline_id ? "baseline" : "";
 }
 
 function stateOf(view, candidate) {
   if (view.run.summary.method === "evaluate") return candidate.test === null ? "waiting" : "evaluated";
-  return roleOf(view, candidate) === "seed" ? "best seed" : candidate.fate;
+  if (candidate.id === view.now.best_id) return candidate.fate;
+  if (candidate.id === view.now.baseline_id) return "baseline";
+  return candidate.id === view.now.best_start_id ? "best start" : candidate.fate;
 }
 
 function update(changes) {

@@ -55,7 +55,7 @@ function drawTree(view) {
       s("path.lineage", { d: edges(rows.filter((candidate) => lineage.has(candidate.id))) }),
     ),
   );
-  fill(byId("tree"), titled("Search tree", note("validation mean and 95% interval")), nodes);
+  fill(byId("tree"), titled("Search tree", note(`validation ${METRICS[view.run.summary.metric]} and 95% interval`)), nodes);
 
   // The tree stays where the reader left it, unless another candidate is selected out of sight.
   const centred = middle.get(view.selected) - nodes.clientHeight / 2;

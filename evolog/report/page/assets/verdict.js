@@ -1,48 +1,82 @@
 // The top of the page: what was run, and how it came out. The history slider never changes it.
 
-const METHODS = new Map([["adas", "ADAS"], ["mflow", "MFlow"], ["metan", "Metaⁿ"], ["evaluate", "Evaluation"]]);
+const METHODS = new Map([["reflect", "Reflect"], ["adas", "ADAS"], ["mflow", "MFlow"], ["metan", "Metaⁿ"], ["evaluate", "Evaluation"]]);
+const METRICS = { mean: "score", balanced: "balanced accuracy", "macro-f1": "macro-F1" };
 const VERDICTS = {
   gain: ["Gain", "good"],
   within_noise: ["Within noise", "caution"],
   loss: ["Loss", "bad"],
-  baseline_won: ["The seed won", "plain"],
+  baseline_won: ["The baseline won", "plain"],
   untested: ["Not tested", "plain"],
 };
+const COST_VERDICTS = {
+  as_good: ["Cheaper, and as good", "good"],
+  unsure: ["Cheaper, but may be worse", "caution"],
+  worse: ["Cheaper, but worse", "bad"],
+};
 
-function drawHeading({ summary, status, ending }, offline) {
-  const title = `${METHODS.get(summary.method) ?? summary.method} on ${summary.suite === "tasks" ? "your tasks" : summary.suite}`;
+function drawHeading({ summary, status, ending, models }, offline) {
+  const method = summary.searches_prompt ? "A search of one prompt" : METHODS.get(summary.method) ?? summary.method;
+  const metric = summary.metric !== "mean" && ` · ${METRICS[summary.metric]}`;
+  const title = `${method} on ${summary.suite === "tasks" ? "your tasks" : summary.suite}`;
   const tone = { running: "accent", paused: "caution", done: "plain" }[status];
   document.title = spelled(`${title} · evolog`);
   fill(
     byId("heading"),
     h("h1", title, badge(status, tone), offline && badge("viewer not reachable", "bad")),
-    note(`${summary.model} · ${summary.grader} grader`, ending && ` · ${ending}`),
+    note(`${models.join(", ")} · ${summary.grader} grader`, metric, ending && ` · ${ending}`),
   );
 }
 
 function drawVerdict(run) {
-  const { summary, caveats, pause } = run;
-  const { lift, baseline, best } = summary;
+  const { summary, caveats, pause, running_costs, advice } = run;
+  const { lift, cost, gate } = summary;
   const evaluation = summary.method === "evaluate";
   fill(
     byId("verdict"),
     h(
       "div.badges",
-      !evaluation && badge(...VERDICTS[lift.verdict]),
+      !evaluation && badge(...(COST_VERDICTS[cost?.verdict] ?? VERDICTS[lift.verdict])),
+      gate && (gate.passed ? badge("Gate passed", "good") : badge("Gate failed", "bad")),
       lift.exploratory && badge("Exploratory", "caution"),
       lift.subset && badge("Hard subset", "caution"),
     ),
     h("p.headline", headline(run)),
     pause && note(`Paused. ${pause}`),
     caveats.map((caveat) => note(caveat)),
-    evaluation && best && best.test !== null && h("div.figures", scoreFigure("Score", best, summary, "winner")),
-    !evaluation && baseline?.validation_tasks > 0 && best && h(
-      "div.figures",
-      scoreFigure("Best seed", baseline, summary, "seed"),
-      scoreFigure(summary.status === "done" ? "Winner" : "Best so far", best, summary, "winner"),
-      liftFigure(lift),
-    ),
+    evaluation ? evaluationFigures(summary) : searchFigures(summary),
+    running_costs && note(running_costs),
+    advice && noteWithCode(advice),
     totals(run),
+  );
+}
+
+function evaluationFigures(summary) {
+  const { baseline, best, lift } = summary;
+  if (!best || best.test === null) return null;
+  return h(
+    "div.figures",
+    baseline && scoreFigure("Baseline", baseline, summary, "baseline"),
+    scoreFigure("Score", best, summary, "winner"),
+    baseline && liftFigure(lift),
+  );
+}
+
+function searchFigures(summary) {
+  const { baseline, best, best_start, lift, cost } = summary;
+  if (!(baseline?.validation_tasks > 0 && best)) return null;
+  // Between the baseline and the winner, a candidate has one figure.
+  const between = (title, scores, ...shown) =>
+    scores && [baseline, best, ...shown].every((other) => other?.id !== scores.id) && scoreFigure(title, scores, summary, "plain");
+  const winner = summary.status === "done" ? "Winner" : "Best so far";
+  return h(
+    "div.figures",
+    scoreFigure("Baseline", baseline, summary, "baseline"),
+    between("Best start", best_start, cost?.strongest),
+    between("Strongest", cost?.strongest),
+    scoreFigure(best_start?.id === best.id ? `${winner} and best start` : winner, best, summary, "winner"),
+    cost?.difference && costFigure(cost),
+    !(cost?.difference && [cost.strongest.id, best.id].includes(baseline.id)) && liftFigure(lift),
   );
 }
 
@@ -72,22 +106,52 @@ function liftFigure(lift) {
   return h(
     `div.figure.lift.${VERDICTS[lift.verdict][1]}`,
     h("h3", "Lift", h("span", "on test, paired by task")),
-    h("div.beside", h("p.number", score(lift.test, true)), measured && liftBar(lift)),
+    h("div.beside", h("p.number", score(lift.test, true)), measured && intervalBar(lift.test, lift, 0)),
     measured && note(`${interval(lift.low, lift.high, true)} (95% interval)`),
     lift.validation !== null && note(`${score(lift.validation, true)} on validation, which selection flatters`),
   );
 }
 
-function liftBar({ test, low, high }) {
-  const x = scale(extent([0, low, high]), [8, 192]);
+function costFigure({ difference, within, verdict }) {
+  const { mean, low, high } = difference;
+  return h(
+    `div.figure.lift.${COST_VERDICTS[verdict][1]}`,
+    h("h3", "Against the strongest", h("span", "on test")),
+    h("div.beside", h("p.number", score(mean, true)), intervalBar(mean, difference, -within)),
+    note(`${interval(low, high, true)} (95% interval)`),
+  );
+}
+
+// An interval beside the mark that it must clear.
+function intervalBar(mean, { low, high }, mark) {
+  const x = scale(extent([mark, low, high]), [20, 192]);
   return s(
     "svg",
-    { viewBox: "0 0 200 44", role: "img", "aria-label": "The lift's interval against zero" },
+    { viewBox: "0 0 200 44", role: "img", "aria-label": `The interval against ${tick(mark)}` },
     s("line.axis", { x1: 0, x2: 200, y1: 18, y2: 18 }),
     s("line.reach", { x1: x(low), x2: x(high), y1: 18, y2: 18 }),
-    s("line.zero", { x1: x(0), x2: x(0), y1: 5, y2: 31 }),
-    s("circle", { cx: x(test), cy: 18, r: 6 }),
-    s("text", { x: x(0), y: 43, "text-anchor": "middle" }, "0"),
+    s("line.zero", { x1: x(mark), x2: x(mark), y1: 5, y2: 31 }),
+    s("circle", { cx: x(mean), cy: 18, r: 6 }),
+    s("text", { x: x(mark), y: 43, "text-anchor": "middle" }, tick(mark)),
+  );
+}
+
+function drawBreakdown({ breakdown, summary }) {
+  byId("breakdown").hidden = !breakdown;
+  if (!breakdown) return;
+  const table = (name, header, rows) =>
+    rows.length > 0 &&
+    h(`div.${name}`, h("table", h("tr", header.map((title) => h("th", title))), rows.map((row) => h("tr", row.map((cell) => h("td", cell))))));
+  const { labels, confusions, parts } = breakdown;
+  fill(
+    byId("breakdown"),
+    titled(`Results by ${labels.length ? "label" : "part"}`, note(`${summary.best.name} on test, the worst first`)),
+    h(
+      "div.tables",
+      table("labels", ["Label", "Tasks", "Recall", "Precision"], labels.map(([label, tasks, ...scores]) => [label, whole(tasks), ...scores.map((value) => score(value))])),
+      table("confusions", ["Label", "Taken for", "Times"], confusions.map(([label, given, count]) => [label, given ?? "no label", whole(count)])),
+      table("parts", ["Part", "Score"], parts.map(([name, mean]) => [name, score(mean)])),
+    ),
   );
 }
 
