@@ -202,6 +202,18 @@ def test_prompts_are_found_searched_and_written_out(run_agent):
     assert_replays(run.folder)
 
 
+def test_what_an_agent_retrieves_is_not_taken_for_a_prompt(run_agent):
+    def agent(question, gateway):
+        notes = f"Note {sums.chance(question)} of {question[::-1]}"
+        return say(gateway, "solver", f"{notes}\nYou do sums with great care.", question)
+
+    run = run_agent(agent, sums.world, count=6, candidates=1)
+    (found,) = events(run.folder, "prompts_found")
+    assert [text.splitlines()[-1] for text in found["prompts"].values()] == [
+        "You do sums with great care."
+    ]
+
+
 def test_an_agent_that_answers_from_a_cache_is_not_scored(run_agent):
     answers = {}
 

@@ -255,7 +255,7 @@ def test_a_streamed_tool_call_arrives_whole(measure):
     run = measure(calculating, 1, agent=agent, prompts={"tool": "Adds."}, start=start)
     [choice], [call] = seen[0].choices, solver_calls(run.endpoint)
     assert json.loads(choice.message.tool_calls[0].function.arguments) == {"a": 0, "b": 1}
-    assert (choice.finish_reason, seen[0].usage.total_tokens) == ("tool_calls", 120)
+    assert (choice.finish_reason, seen[0].usage.prompt_tokens) == ("tool_calls", 100)
     assert choice.message.reasoning_content == "Use the tool."
     assert call.body["tools"][0]["function"]["description"] == "Sums."
     assert (call.body["stream"], call.body.get("stream_options")) == (False, None)
@@ -290,7 +290,10 @@ def test_a_framework_agent_is_killed_and_resumed_without_paying_twice(serve, wri
         if call.number == 10 and not killed.is_set():  # The second call of an episode.
             reached.set()
             await asyncio.sleep(60)
-        return calculating(call)
+        reply = calculating(call)
+        reply = completion(reply) if isinstance(reply, str) else reply
+        reply["usage"]["total_tokens"] = 120
+        return reply | {"id": "1", "object": "chat.completion", "created": 1, "model": "solver"}
 
     endpoint, run = serve(script), tmp_path / "run"
     tasks = sums.write_tasks(tmp_path / "tasks.jsonl", sums.tasks(8))

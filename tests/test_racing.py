@@ -125,3 +125,11 @@ def test_a_lucky_leader_is_measured_further_though_its_family_speaks_against_it(
     ranking = Race(100).judge(scores, parents, closing=False)
     assert (ranking.leader_id, ranking.favourite_id) == ("lucky", "parent")
     assert ranking.allotted["lucky"] == 12
+
+
+def test_a_worse_candidate_does_not_win_on_cost_where_both_are_free():
+    scores = {"worse": np.array([0.0] * 12 + [1] * 88), "better": np.array([0.0] * 10 + [1] * 90)}
+    race = Race(100)
+    ranking = race.judge(scores, {}, closing=True)
+    costs = dict.fromkeys(scores, 0.0)
+    assert race.prefer_cheaper(ranking, scores, costs, within=0.05).leader_id == "better"

@@ -11,6 +11,7 @@ from evolog.events.decisions import CandidateProposed
 from evolog.events.effects import EpisodeFinished
 from evolog.events.lifecycle import AgentSource, ConditionsSet
 from evolog.log.reader import Log
+from evolog.projections.calls import calls_of
 from evolog.projections.setup import Setup
 from evolog.user_code import imported_files, imports_hash
 
@@ -66,7 +67,8 @@ def called_on(log: Log) -> list[str]:
     starts = (e for e in log.events(CandidateProposed) if e.origin is None)
     plain = {e.candidate_id for e in starts if "ask(" not in e.design.candidate.program}
     episodes = (e for e in log.events(EpisodeFinished) if "agent" in (e.abilities or ()))
-    ids = dict.fromkeys(e.task_id for e in episodes if e.calls and e.candidate_id in plain)
+    keys = {e.task_id: e.calls for e in episodes if e.calls and e.candidate_id in plain}
+    ids = [task for task in keys if not all(c.is_embedding for c in calls_of(log, keys[task]))]
     tasks = Setup.of(log).tasks if ids else {}
     return [tasks[task].text for task in ids]
 

@@ -230,7 +230,9 @@ def agent_spec(
     for earlier in inherited:
         require_agent(earlier, given)
     solver = given.source.base_solver if given else None
-    models = inherited[-1].models if inherited else None if solver else {}
+    # A base solver has no models of its own to keep.
+    usual = AgentSpec(base_solver=solver) if solver else AgentSpec(models={})
+    models = (inherited[-1] if inherited else usual).models
     if given and given.models:
         models = {**(models or {}), **given.models}
     spec = AgentSpec(prompts=named, base_solver=solver, models=models)

@@ -3,11 +3,9 @@
 import asyncio
 import secrets
 import sqlite3
-from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from datetime import date
 from functools import cached_property
-from typing import cast
 
 from evolog.errors import Paused
 from evolog.events.effects import Phase, Usage
@@ -23,19 +21,19 @@ _POLL_S = 0.2
 
 
 class Budget:
-    def __init__(
-        self, conditions: Conditions, spend: Spend, prices: Mapping[tuple[Role, str | None], Price]
-    ) -> None:
+    def __init__(self, conditions: Conditions, spend: Spend) -> None:
         self._conditions = conditions
         self._spend = spend
         self._ledger = _DailyLedger(spend)
         self._settled = asyncio.Event()
         self._kept_calls = 0
         self._kept_usd = 0.0
-        # Calls made before a price was given still count against a cap that is set later.
         self._unpriced_usd = 0.0
-        for heading, account in spend.accounts.items():
-            if price := prices.get((cast(Role, heading.role), heading.model)):
+
+    def count_unpriced(self, role: Role, model: str, price: Price) -> None:
+        """Calls made before a price was given still count against a cap that is set later."""
+        for heading, account in self._spend.accounts.items():
+            if (heading.role, heading.model) == (role, model):
                 usage = Usage(
                     input_tokens=account.unpriced_input_tokens,
                     output_tokens=account.unpriced_output_tokens,

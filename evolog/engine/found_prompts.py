@@ -24,17 +24,8 @@ _Texts = list[tuple[str, str]]
 
 
 def find_prompts(traces: Sequence[Trace]) -> dict[str, str]:
-    """Calls are of one kind if they go to one model and open with the same words."""
-    kinds: defaultdict[tuple[object, ...], dict[str, _Texts]] = defaultdict(dict)
-    for trace in traces:
-        task, replies = trace.task, [call.reply for call in trace.calls if call.reply.strip()]
-        for call in trace.calls:
-            texts = [(role, _without(text, [task.prompt])) for role, text in _texts(call)]
-            opening = _without(texts[0][1], replies).split()[:_OPENING_WORDS] if texts else []
-            kinds[(call.model, *opening)].setdefault(task.id, texts)
     found: dict[str, str] = {}
-    for calls in kinds.values():
-        first, *others = calls.values()
+    for first, *others in _calls_by_kind(traces):
         wholes = [_VARIES.join(text for _, text in texts) for texts in others]
         # Of a call that only one task led to, just the system text is sure to be fixed.
         for role, text in (pair for pair in first if others or pair[0] == "system"):
@@ -48,6 +39,31 @@ def find_prompts(traces: Sequence[Trace]) -> dict[str, str]:
             counts[role] += 1
             prompts[role if counts[role] == 1 else f"{role}_{counts[role]}"] = text
     return prompts
+
+
+def _calls_by_kind(traces: Sequence[Trace]) -> list[list[_Texts]]:
+    """Calls are of one kind if they go to one model and open with the same words.
+
+    One that opens like no other may begin with what it retrieved, so it goes by its position.
+    """
+    episodes = [_distinct_calls(trace) for trace in traces]
+    counts = Counter(opening for calls in episodes for opening in calls)
+    kinds: defaultdict[object, list[_Texts]] = defaultdict(list)
+    for calls in episodes:
+        for position, (opening, texts) in enumerate(calls.items()):
+            kinds[opening if counts[opening] > 1 else (opening[0], position)].append(texts)
+    return list(kinds.values())
+
+
+def _distinct_calls(trace: Trace) -> dict[tuple[str | None, ...], _Texts]:
+    """By their model and their opening words."""
+    calls: dict[tuple[str | None, ...], _Texts] = {}
+    replies = [call.reply for call in trace.calls if call.reply.strip()]
+    for call in trace.calls:
+        if texts := [(role, _without(text, [trace.task.prompt])) for role, text in _texts(call)]:
+            opening = _without(texts[0][1], replies).split()[:_OPENING_WORDS]
+            calls.setdefault((call.model, *opening), texts)
+    return calls
 
 
 def _texts(call: Call) -> Iterator[tuple[str, str]]:

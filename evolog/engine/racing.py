@@ -151,7 +151,7 @@ class Race:
         """
         best, allotted = ranking.leader_id, {}
         for name in sorted(costs, key=costs.__getitem__):
-            if name == best or costs[name] > CLEARLY_CHEAPER * costs[best]:
+            if not costs.get(best) or costs[name] > CLEARLY_CHEAPER * costs[best]:
                 break
             shared = min(len(scores[name]), len(scores[best]))
             gap = round(

@@ -293,9 +293,11 @@ class Search:
         if not effects.sender or not archive.split or self._run.journal.replaying:
             return
         tested = [archive.best, archive.baseline]
-        tested += [archive.best] * (
-            self._method.first_start_is_baseline + (self._settings.objective == "cost")
-        )
+        # The best start and the strongest are not known yet, so the leader stands in for each.
+        if self._method.first_start_is_baseline:
+            tested.append(archive.best)
+        if self._settings.objective == "cost":
+            tested.append(archive.best)
         standings = [entry.standing for entry in tested if entry and entry.standing]
         tasks = len(archive.split.test) * 1.2  # Test tasks may cost more than those seen.
         judged = self._run.runtime.models.judge is not None

@@ -60,8 +60,7 @@ class Sender:
     ) -> None:
         """`served` holds the names that replies have given so far. Only a scored run has it."""
         self.connections = connections
-        prices = {(role, name): c.price for (role, name), c in connections.items() if c.price}
-        self.budget = Budget(conditions, recorder.spend, prices)
+        self.budget = Budget(conditions, recorder.spend)
         self.pause: Paused | None = None
         """Once set, no further attempt is sent."""
         self._recorder = recorder
@@ -70,6 +69,8 @@ class Sender:
         self._sending: set[asyncio.Task[object] | None] = set()
         self._policies: dict[tuple[Role, str], RetryPolicy] = {}
         self._outage_s = conditions.outage_timeout
+        for (role, _), connection in connections.items():
+            self._policy(role, connection)
 
     def is_sending(self, task: asyncio.Task[object]) -> bool:
         return task in self._sending
@@ -105,14 +106,19 @@ class Sender:
 
     def _route(self, request: Request, caller: Caller) -> tuple[ModelConnection, RetryPolicy]:
         connection = self.connections[caller.role, request.model]
-        if (key := (caller.role, connection.settings.name)) not in self._policies:
+        return connection, self._policy(caller.role, connection)
+
+    def _policy(self, role: Role, connection: ModelConnection) -> RetryPolicy:
+        if (key := (role, connection.settings.name)) not in self._policies:
+            if connection.price:
+                self.budget.count_unpriced(*key, connection.price)
             working = partial(self._recorder.working_request, *key)
             self._policies[key] = (
                 RetryPolicy(connection, self._outage_s)
                 if self._served is None
                 else EvidencePolicy(connection, self._outage_s, working, self._try)
             )
-        return connection, self._policies[key]
+        return self._policies[key]
 
     async def _try(self, request: Request, setbacks: Setbacks) -> Reply | None:
         """One attempt, in its turn. A failure joins `setbacks`, unless it calls for a pause."""

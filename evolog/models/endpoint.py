@@ -42,6 +42,7 @@ class Endpoint:
         """Only the `main` endpoint gets OPENAI_CUSTOM_HEADERS, which may hold a key."""
         self.address = url
         self.quirks: set[str] = set()
+        self._routes_that_worked: set[str | None] = set()
         self._key = key
         self._timeout_s = timeout_s
         self._slowest_s = _QUICK_REPLY_S
@@ -80,9 +81,12 @@ class Endpoint:
             fault.ran_on |= fault.maybe_billed and time.monotonic() - sent_at > 2 * self._slowest_s
             quirk = quirk_of(fault, request, settings, sent)
             # The refused field may be among the user's own options, which no quirk takes out.
+            if quirk == "no_responses" and "responses" in self._routes_that_worked:
+                raise
             if quirk and worded(request, settings, {*self.quirks, quirk}) != sent:
                 fault.kind, fault.quirk = "dialect", quirk
             raise
+        self._routes_that_worked.add(sent.route)
         self._slowest_s = max(self._slowest_s, time.monotonic() - sent_at)
         return as_asked(reply, request, settings)
 
@@ -105,11 +109,13 @@ class Endpoint:
             )
         )
         is_answer = status == 200 and not _HOLDS_AN_ERROR.search(body)
-        oversized, body = len(body) > MAX_RESPONSE_BYTES, self._without_key(body, is_answer)
+        oversized, body = len(body) > _most_bytes(route.path), self._without_key(body, is_answer)
         if status != 200:
             return read_error(status, body[:_ERROR_BYTES].decode(errors="replace"), headers)
         if oversized and body.lstrip().startswith(b"{"):
-            return Reply(text=f"a reply of over {MAX_RESPONSE_BYTES} bytes", problem="too_long")
+            return Reply(
+                text=f"a reply of over {_most_bytes(route.path)} bytes", problem="too_long"
+            )
         characters = sum(len(message.get("content") or "") for message in request.messages)
         text = body.decode(errors="replace")
         reply = read_completion(text, characters, route.as_completion)
@@ -149,15 +155,16 @@ class Endpoint:
 class _LimitedStream(httpx2.AsyncByteStream):
     """Ends once it is over the limit."""
 
-    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+    def __init__(self, stream: httpx2.AsyncByteStream, limit: int) -> None:
         self._stream = stream
+        self._limit = limit
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._stream:
             yield chunk
             size += len(chunk)
-            if size > MAX_RESPONSE_BYTES:
+            if size > self._limit:
                 return
 
     async def aclose(self) -> None:
@@ -165,4 +172,10 @@ class _LimitedStream(httpx2.AsyncByteStream):
 
 
 async def _limit_size(response: httpx2.Response) -> None:
-    response.stream = _LimitedStream(cast(httpx2.AsyncByteStream, response.stream))
+    limit = _most_bytes(response.request.url.path)
+    response.stream = _LimitedStream(cast(httpx2.AsyncByteStream, response.stream), limit)
+
+
+def _most_bytes(path: str) -> int:
+    """The largest batch of embeddings is some twenty times the longest text."""
+    return MAX_RESPONSE_BYTES * (20 if path.endswith("/embeddings") else 1)

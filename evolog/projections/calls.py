@@ -26,12 +26,30 @@ _NEWEST_REQUESTS = """
 _ALL = """
     SELECT type, body FROM events WHERE type IN ('call_started', 'call_answered') AND seq <= ?
     ORDER BY json_extract(body, '$.key'), seq"""
+_OF_TOOLS = ("tool_calls", "name", "arguments", "output")
 
 
 class RecordedMessage(Frozen):
     role: str
     """`json` marks a whole message that is more than text, given as JSON."""
     content: str
+
+    def as_text(self) -> tuple[str, str]:
+        """Who speaks and what they say, in any protocol, with tool calls and their results."""
+        if self.role != "json":
+            return self.role, self.content
+        turn = orjson.loads(self.content)
+        content = turn.get("content") or []
+        parts = [content] if isinstance(content, str) else list(map(_part_as_text, content))
+        parts += [orjson.dumps(turn[name]).decode() for name in _OF_TOOLS if turn.get(name)]
+        return str(turn.get("role") or turn.get("type")), "\n".join(parts)
+
+
+def _part_as_text(part: JsonValue) -> str:
+    fields = part if isinstance(part, dict) else {}
+    if "image" in str(fields.get("type")):
+        return "[image]"
+    return str(fields.get("text") or orjson.dumps(part).decode())
 
 
 class Call(Frozen):
@@ -49,6 +67,10 @@ class Call(Frozen):
     problem: Problem | None
     usage: Usage | None
     cost_usd: float | None
+
+    @property
+    def is_embedding(self) -> bool:
+        return isinstance(self.options, dict) and self.options.get("route") == "embeddings"
 
     @classmethod
     def of(cls, log: Log, answered: CallAnswered, request: str | None) -> Self:

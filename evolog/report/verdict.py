@@ -42,6 +42,7 @@ def verdict(summary: Summary) -> str | None:
             f"The winner costs {share} what the strongest candidate does. On held-out tasks it "
             f"differs by {score(gap.mean, signed=True)} ({spread}), "
             f"{_COST_VERDICTS[cost.verdict].format(cost.within)}."
+            + (f" {_VERDICTS['loss']}" if summary.lift.verdict == "loss" else "")
         )
     if summary.lift.verdict == "baseline_won" and not (
         summary.best_searched or summary.best_start or summary.method == "reflect"
@@ -81,14 +82,14 @@ def advice(summary: Summary, run: str) -> str | None:
     if summary.searches_prompt:
         ship = f"its text is in {run}/best.prompt.txt"
     cost, lift = summary.cost, summary.lift
-    if cost and cost.difference and cost.verdict != "as_good":
+    if cost and cost.difference and cost.verdict != "as_good" and lift.verdict != "loss":
         gap, strongest = cost.difference, cost.strongest.id[:8]
         keep = (
             f"Keep the strongest: `evolog export {run} --candidate {strongest} --bundle best.json`."
         )
         more = _more_tasks(summary.count, gap.mean + cost.within, gap.mean - gap.low)
         return f"{more} {keep}" if more else keep
-    if lift.verdict in ("gain", "untested") or cost:
+    if lift.verdict in ("gain", "untested") or (cost and lift.verdict != "loss"):
         return f"Ship the winner: {ship}."
     more = None
     if lift.test is not None and lift.low is not None:

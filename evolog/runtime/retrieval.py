@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 _NEIGHBOURS = 32
 _RIDGE = 1.0
+_DENSE_SCRIPTS = "\u2e80"
+"""Chinese, Japanese and Korean start here. Two of their characters say as much as four letters."""
 _MOST_CHARACTERS = 1000
 _TEXTS_COUNTED = 2000
 """Enough to tell how common a run of characters is."""
@@ -87,8 +89,8 @@ def _plain(text: str) -> str:
 def _runs(text: str) -> list[str]:
     """Runs of characters, which cope with typos and with scripts that have no spaces."""
     padded = f" {_plain(text)} "
-    size = 4 if padded.isascii() else 2
-    return [padded[start : start + size] for start in range(max(len(padded) - size + 1, 1))]
+    ends = (start + (4 if char < _DENSE_SCRIPTS else 2) for start, char in enumerate(padded))
+    return [padded[start:end] for start, end in enumerate(ends) if end <= len(padded)] or [padded]
 
 
 def _word_runs(text: str) -> dict[str, int]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evolog.events.tasks import Task
-from evolog.intervals import Floats, tidy
+from evolog.intervals import Floats, Ints, tidy
 from evolog.options import Metric
 
 _RARE = 0.3
@@ -38,9 +38,18 @@ def episode_values(
         by_label = 2 * hits / whole
         gain, loss = 2 * (sizes + false_alarms) / whole**2, np.append(by_label / whole, 0)
         influence = gain[own] * scores - loss[taken_for] * misses
-    centred = influence - (np.bincount(own, influence) / sizes)[own]
-    values: Floats = by_label.mean() + len(scores) * centred / count
+    # A label with one task shows no spread of its own, so all such labels are taken as one.
+    spread = _deviations(influence, np.where(sizes[own] > 1, own, count))
+    values: Floats = by_label.mean() + len(scores) * spread / count
     return values
+
+
+def _deviations(values: Floats, strata: Ints) -> Floats:
+    """From each stratum's mean, scaled up for the variance that taking the mean removes."""
+    sizes = np.bincount(strata)[strata]
+    centred = values - np.bincount(strata, values)[strata] / sizes
+    scaled: Floats = centred * np.sqrt(sizes / np.maximum(sizes - 1, 1))
+    return scaled
 
 
 def task_weights(metric: Metric, tasks: Sequence[Task]) -> Floats:

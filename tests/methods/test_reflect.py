@@ -6,6 +6,7 @@ import re
 import pytest
 
 import evolog
+from evolog.runtime.retrieval import Index
 from tests.support import sums
 from tests.support.endpoint import completion
 from tests.support.runs import cli, events, read
@@ -55,6 +56,12 @@ def test_the_starts_use_the_labels_and_need_no_proposer(reflect):
     bundle, parts = read(run.folder, "best.json"), split(run)
     assert {e["prompt"] for e in bundle["examples"]} == {*parts["train"], *parts["validation"]}
     assert evolog.load_bundle(run.folder, base_url=run.endpoint.url)("a puncture") == "tyres"
+
+
+@pytest.mark.parametrize("text", ["It’s a puncture, for £5", "轮胎 puncture"])
+def test_a_character_outside_ascii_does_not_hide_the_similar_examples(text):
+    index = Index([(row["prompt"], row["answer"]) for row in messages(9)])
+    assert {label for _, label in index.nearest(3, text)} == {"tyres"}
 
 
 def test_no_task_is_shown_itself_its_group_or_the_test(reflect):

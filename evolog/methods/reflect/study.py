@@ -90,13 +90,12 @@ class Study:
         ]
         for number, call in enumerate(trace.calls, 1):
             lines.append(f"Call {number}, to {call.model}:")
-            for message in call.messages:
-                content = "[with an image]" if message.role == "json" else message.content
-                said = self._once(self.readable(content.replace(task.prompt or "\0", "[the task]")))
-                if message.role == "assistant":  # An earlier turn shares the line of its question.
+            for role, content in (message.as_text() for message in call.messages):
+                said = self._once(self.readable(content).replace(task.prompt or "\0", "[the task]"))
+                if role == "assistant":  # An earlier turn shares the line of its question.
                     lines[-1] += f" => {clip(said, share // 4)}"
                 else:
-                    lines.append(f"  {message.role}: {clip(said, share)}")
+                    lines.append(f"  {role}: {clip(said, share)}")
             problem = f" ({call.problem.replace('_', ' ')})" if call.problem else ""
             lines.append(
                 f"  reply{problem}: {clip(self.readable(call.reply or call.tool_calls), share)}"
