@@ -23,7 +23,7 @@ def blocks(page, kind):
 
 
 def router(call):
-    if call.prompt.startswith(("You design agents", "You improve a team")):
+    if call.prompt.startswith(("You design agents", "You improve a")):
         return sums.fenced(sums.program(call.number))
     return "Answer: repairs"
 
@@ -77,7 +77,7 @@ def test_the_librarys_first_example_runs(checkout, capsys):
 
 def test_the_example_with_a_grader_and_a_tool_runs(serve, tmp_path):
     def storekeeper(call):
-        if call.prompt.startswith("You improve a team"):
+        if call.prompt.startswith("You improve a"):
             return sums.fenced(sums.program(call.number))
         if call.prompt.startswith("Tool result"):
             return f"Answer: {call.prompt.split()[-1]}"

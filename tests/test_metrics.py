@@ -41,6 +41,7 @@ def test_a_rare_label_counts_by_default(screen, caplog):
         0.5,
         "gain",
     )
+    assert summary.baseline.test_low < 0.45 < 0.55 < summary.baseline.test_high
     recalls = {row.label: row.recall for row in summary.breakdown.labels}
     assert recalls["fraud"] == 1
     assert summary.best.test == pytest.approx((1 + recalls["fine"]) / 2, abs=1e-6)
@@ -56,6 +57,14 @@ def test_macro_f1_counts_false_alarms_under_the_users_own_grader(screen):
     f1s = [2 / (1 / row.recall + 1 / row.precision) for row in summary.breakdown.labels]
     assert summary.best.test == pytest.approx(sum(f1s) / 2, abs=1e-5)
     assert summary.best.test > summary.baseline.test
+
+
+def test_a_bundle_is_evaluated_by_the_metric_that_chose_it(screen, tmp_path):
+    run = screen(metric="macro-f1")
+    later = [row | {"prompt": f"{row['prompt']} today"} for row in PAYMENTS[:60]]
+    scored = evolog.evaluate(run.folder, later, out=tmp_path / "new", base_url=run.endpoint.url)
+    assert scored.summary().metric == "macro-f1"
+    assert "For a task, it takes 1 call and 120 tokens." in cli("status", scored.folder).stdout
 
 
 def test_a_fork_ranks_again_under_another_metric_without_paying_again(screen, tmp_path):

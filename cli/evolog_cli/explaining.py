@@ -163,6 +163,7 @@ def _failures(found: "Failures", hidden: int, *, full: bool) -> Iterator[str]:
             "reply": "(none)" if it.result is None else it.result,
             "extracted": "(none)" if it.extracted is None else it.extracted,
             "reference": it.reference,
+            "parts": ", ".join(f"{name} {own:g}" for name, own in (it.parts or {}).items()),
             "feedback": it.feedback,
         }
         yield from (

@@ -35,7 +35,8 @@ def outcome(status: Status, folder: Path) -> list[str]:
                 f"Lift {score(lift.test, signed=True)} "
                 f"({interval(lift.low, lift.high, signed=True)}), paired by task.",
             ]
-        lines += [*_breakdown(status.breakdown), *caveats(status), *filter(None, [verdict(status)])]
+        remarks = filter(None, [*caveats(status), running_costs(status), verdict(status)])
+        lines += [*_breakdown(status.breakdown), *remarks]
     elif status.baseline:
         remarks = filter(None, [verdict(status), *caveats(status), running_costs(status)])
         lines += ["", _scores(status, status.baseline), *_breakdown(status.breakdown), "", *remarks]
@@ -83,7 +84,7 @@ def spent(account: Account, inherited: int = 0) -> str:
         "without a token count": account.unknown_usage,
         "blank": account.blank,
         "cut off": account.cut_off,
-        "filtered or too long": account.other_unusable,
+        "filtered, too long or unanswered": account.other_unusable,
         "failed attempt" + "s" * (account.failed > 1): account.failed,
         "lost in flight": account.lost,
         "reused from another run": inherited,

@@ -51,7 +51,7 @@ def described(plan: Plan) -> list[str]:
         f"Tasks: {'at most ' if settings.hard else ''}{sizes['train']:,} train, "
         f"{sizes['validation']:,} validation, {sizes['test']:,} test, "
         f"with the grader {plan.started.suite.grader.name}{metric}",
-        *_sample(plan),
+        *sample(plan),
         f"Estimate: {estimate.fewest_calls:,} to {estimate.most_calls:,} calls. {cost}{cap}",
     ]
 
@@ -67,7 +67,7 @@ def confirm() -> None:
         )
 
 
-def _sample(plan: Plan) -> Iterator[str]:
+def sample(plan: Plan) -> Iterator[str]:
     task, started = plan.sample, plan.started
     if not (task.prompt or task.images):  # A suite that has not been downloaded yet.
         return

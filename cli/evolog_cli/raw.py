@@ -68,7 +68,7 @@ def sql(run: Run, select: str, limit: int, timeout: float, full: bool) -> Printa
     """Run one SELECT over the log of RUN.
 
     The views are candidates, proposals, standings, verdicts, layers, tasks, splits, episodes,
-    episode_calls, calls and history.
+    episode_parts, episode_calls, calls and history.
     """
     found = run.sql(select, limit=limit, timeout_s=timeout)
     if found.truncated:

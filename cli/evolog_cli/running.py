@@ -37,7 +37,7 @@ from evolog_cli.options import (
     protocol_options,
     tool_option,
 )
-from evolog_cli.planning import confirm, described, planned
+from evolog_cli.planning import confirm, described, planned, sample
 from evolog_cli.text import say
 from evolog_cli.watching import watch
 
@@ -172,6 +172,7 @@ def evaluate(
         raise BadInput("Give either --bundle, or --program with --model.")
     plan = planned(partial(plan_evaluation, bundle or program or ""), options)
     folder = out or _new_folder("evaluate")
+    say(*sample(plan), err=True)
     watch(folder, partial(execute.start, plan, folder), as_json)
 
 

@@ -54,7 +54,9 @@ def plan_evaluation(
     if fail_under is not None and not math.isfinite(fail_under):
         raise BadInput("--fail-under takes a score, such as 0.8.")
     if against is not None and continual:
-        raise BadInput("Only one bundle can carry notes. Give either --against or --continual.")
+        raise BadInput(
+            "Only one bundle can carry notes. Give either --against or --protocol continual."
+        )
     agent = take_agent(given)
     options = resolve(given, config, inputs.suite_named(test), method="an evaluation", agent=agent)
     code = HostCode.load(options.get("grader"), tools, agent)
@@ -111,7 +113,8 @@ def plan_evaluation(
 def bundle_settings(bundle: Bundle) -> dict[str, Any]:
     """The options that a bundle was chosen under."""
     ablations = {"outer_context": bundle.rules.outer_context}
-    return settings_behind(bundle.models, bundle.rules) | {"method_options": ablations}
+    metric = {"metric": bundle.metric} if bundle.metric else {}
+    return settings_behind(bundle.models, bundle.rules) | {"method_options": ablations} | metric
 
 
 def _baseline(against: Start, options: Options, code: HostCode) -> Bundle:

@@ -114,6 +114,7 @@ def plan_search(
     bundles = [one for one in starts if isinstance(one, Bundle)]
     inherited = [bundle.agent for bundle in bundles if bundle.agent]
     one_prompt = None if agent or inherited else _one_prompt(prompts, starts)
+    loaded = _without_system_turn(loaded) if one_prompt else loaded
     spec = None if one_prompt else agent_spec(agent, prompts, inherited)
     least_calls = [agent.usual_task_calls if agent else 1, *(b.rules.task_calls for b in bundles)]
     usual["task_calls"] = max(options.settings(**usual).task_calls, *least_calls)
@@ -211,6 +212,7 @@ def final_settings(
     """The settings, with the defaults that depend on the tasks and on this machine."""
     settings = options.settings(**usual)
     labels = [label for task in loaded.tasks if (label := grader.label_of(task)) is not None]
+    is_chosen = options.get("metric") or usual.get("metric")
     if len(labels) < len(loaded.tasks):
         if settings.metric != "mean" and not loaded.placeholder:
             raise BadInput(
@@ -218,7 +220,7 @@ def final_settings(
                 "answers are not labels. Leave it out, or give --grader labels."
             )
     # An option's letter is no class, so a rare one means nothing.
-    elif not (options.get("metric") or loaded.published or grader.spec.name == "choice") and (
+    elif not (is_chosen or loaded.published or grader.spec.name == "choice") and (
         rare := rare_label(labels)
     ):
         usual = usual | {"metric": "balanced"}
@@ -289,6 +291,24 @@ def _one_prompt(prompts: Mapping[str, str] | None, starts: Sequence[object]) -> 
     if not (isinstance(text, str) and text.strip()):
         raise BadInput("The prompt is empty. Give its text, or its file as --prompt @FILE.")
     return prompt_design("Your prompt", text)
+
+
+def _without_system_turn(loaded: Loaded) -> Loaded:
+    """The prompt that is searched is the whole system message, so it replaces the chats' own."""
+    systems = {tuple(t for t in task.turns or () if t.role == "system") for task in loaded.tasks}
+    if len(systems - {()}) > 1:
+        raise BadInput(
+            "The tasks have system turns that differ, and --prompt would replace them all. Move "
+            "what differs into the user's turn, or leave --prompt out."
+        )
+    if systems == {()}:
+        return loaded
+
+    def without(task: Task) -> Task:
+        turns = tuple(turn for turn in task.turns or () if turn.role != "system")
+        return task.model_copy(update={"turns": turns or None})
+
+    return replace(loaded, tasks=list(map(without, loaded.tasks)))
 
 
 def _capped(

@@ -39,6 +39,10 @@ async def open_test(run: OpenRun) -> None:
         settings.metric,
         against_margin=settings.objective == "cost",
     )
+    if run.setup.started.mode == "evaluate":  # In a search, the standings hold the costs.
+        costs = {name: column.costs._asdict() for name, column in columns.items()}
+        scored = {n: s.model_copy(update={"costs": costs[n]}) for n, s in tested.scores.items()}
+        tested = tested.model_copy(update={"scores": scored})
     if visible and run.archive.baseline_id and run.setup.started.mode == "search":
         oracle = await _test_oracle(run, (await run.scoreboard()).task_bests())
         tested = tested.model_copy(update={"oracle": oracle})
@@ -64,7 +68,7 @@ def summarise_test(
     values = raw if metric == "mean" else {n: c.ranked(floor, metric) for n, c in columns.items()}
     scores = {}
     for name, column in columns.items():
-        mean, low, high = interval(values[name], raw[name], groups, seed)
+        mean, low, high = interval(values[name], groups, seed, metric, tasks)
         outcomes = [score.outcome for score in column.scores]
         failed, unusable = outcomes.count("failed"), outcomes.count("unusable")
         scores[name] = TestScore(mean=mean, low=low, high=high, failed=failed, unusable=unusable)

@@ -17,6 +17,8 @@ from evolog.events.models import Models, Price
 from evolog.events.tasks import Split, Suite
 from evolog.options import Settings
 from evolog.projections.archive import Archive, Entry
+from evolog.runtime.blocks import Cot
+from evolog.runtime.compiler import compile_blocks
 from evolog.tasks.graders import Grader
 
 
@@ -90,7 +92,16 @@ class Method(ABC):
 
     def starts(self, given: Sequence[Design]) -> Sequence[Design]:
         """All that the search begins with, where the user has `given` these."""
-        return given or self.seeds()
+        others = () if self.info.agent else self.info.models.solvers[1:]
+        bare = self.info.grader.bare_answers
+        alone = (
+            Design(
+                name=f"One call on {solver.name}",
+                candidate=compile_blocks(Cot(model=solver.name), answer_only=bare),
+            )
+            for solver in others
+        )
+        return [*(given or self.seeds()), *alone]
 
     @abstractmethod
     async def propose(self, desk: Desk) -> Proposal: ...

@@ -69,11 +69,18 @@ class Column:
         return [task.id for (task, _), score in draws if score.outcome == "unmeasured"]
 
 
-def interval(values: Floats, raw: Floats, groups: Ints, seed: int) -> tuple[float, float, float]:
-    """A mean and its bounds, which stay on the scale though a metric's values leave it."""
+def interval(
+    values: Floats, groups: Ints, seed: int, metric: Metric, tasks: Sequence[Task]
+) -> tuple[float, float, float]:
+    """A mean and its bounds."""
     mean, low, high = bootstrap(values, groups, seed)
-    if values is not raw and len(raw) and 0 <= raw.min() <= raw.max() <= 1:
-        low, high = max(low, 0), min(high, 1)
+    if metric != "mean" and len(values):
+        # A label whose few tasks all went alike shows no spread, so some is imagined.
+        heaviest = float(task_weights(metric, tasks).max())
+        _, below, above = paired(values - mean, groups, 0.5, heaviest)
+        low, high = min(low, mean + below), max(high, mean + above)
+        if 0 <= mean <= 1:  # An episode's value may leave the scale, but the metric cannot.
+            low, high = max(low, 0), min(high, 1)
     return tidy(mean), tidy(low), tidy(high)
 
 
@@ -255,10 +262,10 @@ class Scoreboard:
     def _standing(self, candidate_id: str, estimate: float) -> Standing:
         column, metric = self.columns[candidate_id], self._settings.metric
         scores, means = column.scores, self._task_means(column, metric)
-        raw = means if metric == "mean" else column.values
-        mean, low, high = interval(means, raw, self._groups[: len(means)], self._settings.seed)
+        groups, tasks = self._groups[: len(means)], self.tasks[: len(means)]
+        mean, low, high = interval(means, groups, self._settings.seed, metric, tasks)
         if metric != "mean":
-            estimate = min(max(estimate, column.lowest), max(1, float(raw.max())))
+            estimate = min(max(estimate, column.lowest), max(1, float(column.values.max())))
         costs, serial = column.costs, tidy(sum(s.serial_calls for s in scores) / len(scores))
         return Standing(
             candidate_id=candidate_id,

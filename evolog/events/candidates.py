@@ -180,6 +180,8 @@ class Bundle(Frozen):
     """Hashes of the prompts and groups that the search saw, to keep them out of later tests."""
     opened: tuple[str, ...] | None = added()
     """The same for the test that it opened."""
+    metric: str | None = added()
+    """What it was chosen by, if not the mean. An evaluation uses the same."""
     untested: bool | None = added()
     """It was taken from the archive, and was not the candidate that the run tested."""
 

@@ -191,6 +191,8 @@ class TestScore(Frozen):
     high: float
     failed: int
     unusable: int
+    costs: dict[str, float | None] | None = added()
+    """In an evaluation, the `calls`, `tokens` and `usd` of one task."""
 
 
 class CandidatesTested(Decision):

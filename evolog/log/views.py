@@ -64,6 +64,7 @@ VIEWS = {
         WITH RECURSIVE proposed AS MATERIALIZED (
             SELECT seq, {_fields("body", "candidate_id origin.parent_id design.name focus")},
                 {_fields("body", "origin.number design.rationale design.candidate.program")},
+                {_fields("body", "design.candidate.prompts")},
                 coalesce(json_extract(body, '$.origin.generation'), 0) AS generation,
                 1 + json_array_length(body, '$.design.candidate.layers') AS depth
             FROM history WHERE type = 'candidate_proposed'),
@@ -92,7 +93,7 @@ VIEWS = {
                 ELSE coalesce(state, iif(focus NOT NULL AND candidate_id IN probed,
                     'focused', 'waiting')) END AS state,
             score, low, high, estimate, {_COUNTS},
-            calls_per_task, tokens_per_task, cost_per_task_usd, test, rationale, program
+            calls_per_task, tokens_per_task, cost_per_task_usd, test, rationale, program, prompts
         FROM proposed LEFT JOIN standing USING (candidate_id)
             LEFT JOIN verdict USING (candidate_id) LEFT JOIN tested USING (candidate_id)
         ORDER BY proposed.seq""",

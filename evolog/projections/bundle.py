@@ -43,6 +43,7 @@ def bundle_of(setup: Setup, archive: Archive, entry: Entry) -> Bundle:
         agent=agent_of(setup, archive),
         selection=_fingerprints(_tasks(setup, archive, "train", "validation"), started.seen),
         opened=_fingerprints(opened, started.opened) or None,
+        metric=None if setup.settings.metric == "mean" else setup.settings.metric,
         untested=True if entry is not archive.best and entry.test is None else None,
     )
 

@@ -38,6 +38,7 @@ class Scores(Frozen):
     @classmethod
     def of(cls, entry: Entry, *, tested: bool) -> Self:
         standing, test = entry.standing, entry.test if tested else None
+        costs = (test and test.costs) or {}
         return cls(
             id=entry.id,
             name=entry.name,
@@ -48,11 +49,11 @@ class Scores(Frozen):
             test=test and test.mean,
             test_low=test and test.low,
             test_high=test and test.high,
-            calls_per_task=standing and standing.calls_per_task,
+            calls_per_task=standing.calls_per_task if standing else costs.get("calls"),
             serial_calls_per_task=standing
             and (standing.serial_calls_per_task or standing.calls_per_task),
-            tokens_per_task=standing and standing.tokens_per_task,
-            cost_per_task_usd=standing and standing.cost_per_task_usd,
+            tokens_per_task=standing.tokens_per_task if standing else costs.get("tokens"),
+            cost_per_task_usd=standing.cost_per_task_usd if standing else costs.get("usd"),
             only_crashed=entry.is_broken,
         )
 

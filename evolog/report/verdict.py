@@ -61,7 +61,12 @@ def verdict(summary: Summary) -> str | None:
 def running_costs(status: Status) -> str | None:
     """What a task costs the baseline and the winner, and when the search has paid for itself."""
     best, before = status.best, status.cost.strongest if status.cost else status.baseline
-    if not (best and before and status.baseline) or best.calls_per_task is None:
+    if best is None or best.calls_per_task is None:
+        return None
+    if status.method == "evaluate":
+        other = f", and the baseline {_per_task(before)}" if before else ""
+        return f"For a task, it takes {_per_task(best)}{other}."
+    if not (before and status.baseline):
         return None
     leader = "winner" if status.status == "done" else "leader"
     shown = {"strongest": before, "baseline": status.baseline, leader: best}
@@ -107,7 +112,8 @@ def caveats(summary: Summary) -> list[str]:
     lines = []
     if summary.baseline and summary.baseline.only_crashed:
         lines.append("The baseline crashed on every task, so a lift over it means little.")
-    calls = summary.best.calls_per_task if summary.best and summary.status == "done" else None
+    is_searched = summary.status == "done" and summary.method != "evaluate"
+    calls = summary.best.calls_per_task if summary.best and is_searched else None
     if calls is not None and calls < _FEW_CALLS:
         how = "hardly" if calls else "never"
         lines.append(
@@ -172,7 +178,7 @@ def _evaluation_verdict(summary: Summary) -> str | None:
 def _per_task(scores: Scores) -> str:
     calls, serial = scores.calls_per_task or 0, scores.serial_calls_per_task or 0
     text = f"{calls:.3g} call{'s' * (calls != 1)}" + (
-        f" ({serial:.3g} in turn)" if calls > 1 else ""
+        f" ({serial:.3g} in turn)" if calls > 1 and serial else ""
     )
     if scores.cost_per_task_usd:
         return f"{text} and ${scores.cost_per_task_usd:.6f}"

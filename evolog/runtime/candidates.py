@@ -16,11 +16,10 @@ FROZEN = frozenset(
 """What a proposal may name but never change. A candidate has no field for any of these."""
 
 
-def prompt_design(name: str, text: str, rationale: str = "") -> Design:
+def prompt_design(name: str, text: str, rationale: str = "", model: str | None = None) -> Design:
     """One call, with this text as the system message and the task as the user's."""
-    program = (
-        'async def solve(task):\n    return await ask(task.prompt, system=prompts["system"])\n'
-    )
+    arguments = 'task.prompt, system=prompts["system"]' + (f", model={model!r}" if model else "")
+    program = f"async def solve(task):\n    return await ask({arguments})\n"
     return Design(
         name=name,
         rationale=rationale,

@@ -204,6 +204,21 @@ class TestOnePrompt:
         summary = read(tmp_path / "run")
         assert (summary["baseline"]["name"], summary["best"]["test"]) == ("Your prompt", 1)
 
+    def test_it_takes_the_place_of_a_system_turn_that_all_tasks_share(self, reflect):
+        def chats(system):
+            turns = ([system(row), row["prompt"], row["answer"]] for row in sums.tasks(8))
+            roles = ("system", "user", "assistant")
+            return [
+                {"messages": [{"role": r, "content": c} for r, c in zip(roles, own, strict=True)]}
+                for own in turns
+            ]
+
+        options = {"prompts": {"system": "New."}, "candidates": 0}
+        run = reflect(tasks=chats(lambda row: "Old."), **options)
+        assert run.endpoint.calls[-1].body["messages"][0]["content"] == "New."
+        with pytest.raises(evolog.BadInput, match="system turns that differ"):
+            reflect(tasks=chats(lambda row: row["prompt"][::-1]), **options)
+
     @pytest.mark.parametrize("draft", ["Add. skill 100", "{customer} skill 100 " + "x" * 4000])
     def test_a_lost_placeholder_or_a_bloated_text_is_refused(self, serve, tmp_path, draft):
         assert self.run(serve, tmp_path, draft)[1] == self.ORIGINAL
@@ -216,6 +231,11 @@ class TestSeveralModels:
         "price": {"small": (0.1, 0.4), "large": (1, 4)},
         "candidates": 0,
     }
+
+    @pytest.mark.parametrize("how", [{"prompts": {"system": "Add."}}, {"method": "mflow"}])
+    def test_each_model_is_a_start_of_every_search(self, reflect, how):
+        run = reflect(self.world(20), **self.OPTIONS | how)
+        assert run.summary().best.name.endswith("on large")
 
     @staticmethod
     def world(small_skill, logprobs=False):

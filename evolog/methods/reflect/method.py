@@ -17,7 +17,7 @@ from evolog.methods.reflect.study import Study
 from evolog.models.chat import Message
 from evolog.projections.archive import Archive
 from evolog.runtime.calls import Unusable
-from evolog.runtime.candidates import candidate_id
+from evolog.runtime.candidates import candidate_id, prompt_design
 from evolog.text import clip, fenced_blocks
 
 _TURNS = 4
@@ -39,7 +39,10 @@ class Reflect(Method):
 
     def starts(self, given: Sequence[Design]) -> Sequence[Design]:
         """Whoever brings a prompt or an agent wants that improved, and not replaced."""
-        return given if self.info.prompt is not None or self.info.agent else [*given, *self.seeds()]
+        if (text := self.info.prompt) is not None:
+            others = (solver.name for solver in self.info.models.solvers[1:])
+            return [*given, *(prompt_design(f"Your prompt on {m}", text, model=m) for m in others)]
+        return given if self.info.agent else [*given, *self.seeds()]
 
     def converged(self, archive: Archive, span: float) -> bool:
         """A cheaper candidate takes the lead only at the close, so a search for one never is."""
@@ -156,7 +159,12 @@ class _Conversation:
             raise Invalid(f"it holds no fenced {wanted}")
         changes = {"program": program, "blocks": None} if program else {}
         revised = candidate.revised(prompts=candidate.prompts | prompts, **changes)
-        return proposing.presented(reply, revised, f"Proposal {self.desk.number}")
+        design = proposing.presented(reply, revised, f"Proposal {self.desk.number}")
+        if self.info.prompt is not None:  # Its text alone does not say which model it is for.
+            for model in (solver.name for solver in self.info.models.solvers[1:]):
+                if f"model={model!r}" in revised.program:
+                    return design.model_copy(update={"name": f"{design.name} on {model}"})
+        return design
 
     async def _check(self, draft: Design) -> None:
         for name, original in users_prompts(self.info).items():
