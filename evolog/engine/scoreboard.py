@@ -10,12 +10,12 @@ from evolog.engine.evaluation import EpisodeSpec, Evaluator, Score
 from evolog.engine.racing import Race, Ranking
 from evolog.events.decisions import Standing, StepRaced
 from evolog.events.tasks import Task
-from evolog.intervals import Floats, Ints, bootstrap, span_of, tidy
+from evolog.intervals import Floats, Ints, bootstrap, paired, span_of, tidy
 from evolog.options import Metric, Settings
 from evolog.projections.archive import Archive, Costs, Entry, comparable_costs
 from evolog.projections.episodes import Raced, TaskBest, crash_floor, race_order, task_bests
 from evolog.projections.spend import total
-from evolog.tasks.metrics import design_effect, episode_values
+from evolog.tasks.metrics import design_effect, episode_values, task_weights
 from evolog.tasks.splits import related_groups
 
 # An estimate moves a little whenever anyone is measured; it is recorded again only past this.
