@@ -2,14 +2,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
+FRAMEWORKS := .venv/frameworks
 
-.PHONY: demo test lint bench generated
+.PHONY: demo test test-frameworks lint bench generated
 
 demo: .venv/.local
 	$(BIN)/evolog demo
 
 test: .venv/.dev .venv/.bfcl
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+test-frameworks: $(FRAMEWORKS)/.installed
+	$(FRAMEWORKS)/bin/pytest tests/frameworks
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -27,6 +31,13 @@ generated: .venv/.dev
 # Only its checker is used, and its own requirements would replace NumPy and bring in PyTorch.
 .venv/.bfcl: | $(BIN)/python
 	$(INSTALL) --no-deps bfcl-eval==2026.3.23
+	touch $@
+
+# The frameworks have an environment of their own, since they bound what evolog also depends on.
+$(FRAMEWORKS)/.installed: pyproject.toml tests/frameworks/requirements.txt
+	$(PYTHON) -m venv $(FRAMEWORKS)
+	$(FRAMEWORKS)/bin/pip install --quiet --editable . --requirement tests/frameworks/requirements.txt
+	npm install --silent --no-save --no-audit --prefix $(FRAMEWORKS) openai
 	touch $@
 
 .venv/.%: pyproject.toml | $(BIN)/python
