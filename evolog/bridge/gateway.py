@@ -76,7 +76,8 @@ class Gateway:
 
     async def _handle(self, request: web.Request) -> web.Response:
         answerer = self._lanes[wire.authorised(request, self._lanes)].answerer
-        route = f"{request.method} {request.path}"
+        # Clients disagree on whether Anthropic's base URL holds the version.
+        route = f"{request.method} /v1{request.path.removeprefix('/v1')}"
         if route == "GET /v1/models":
             return wire.models(self._model)
         if answerer is None:

@@ -180,9 +180,10 @@ def _chunks(whole: Json, with_usage: bool) -> Iterator[Json]:
         delta = dict(choice["message"])
         if calls := delta.get("tool_calls"):
             delta["tool_calls"] = [{**call, "index": index} for index, call in enumerate(calls)]
-        for part, finish in ((delta, None), ({}, choice["finish_reason"])):
-            piece = {"index": choice["index"], "delta": part, "finish_reason": finish}
-            yield {**head, "choices": [piece]}
+        rest = {name: value for name, value in choice.items() if name != "message"}
+        yield {**head, "choices": [{**rest, "delta": delta, "finish_reason": None}]}
+        ending = {name: choice[name] for name in ("index", "finish_reason")}
+        yield {**head, "choices": [{**ending, "delta": {}}]}
     if with_usage:
         yield {**head, "choices": [], "usage": whole.get("usage")}
 

@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Callable, Coroutine
 from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -49,8 +50,9 @@ def _turn_off_caches() -> None:
     """A framework that answers from its cache never sends a candidate's prompts."""
     if dspy := sys.modules.get("dspy"):
         dspy.configure_cache(enable_disk_cache=False, enable_memory_cache=False)
-    if langchain := sys.modules.get("langchain_core.globals"):
-        langchain.set_llm_cache(None)
+    if (langchain := sys.modules.get("langchain_core.globals")) and langchain.get_llm_cache():
+        # An empty one, since a model with `cache=True` fails without any.
+        langchain.set_llm_cache(import_module("langchain_core.caches").InMemoryCache())
     if litellm := sys.modules.get("litellm"):
         litellm.disable_cache()
 

@@ -38,6 +38,8 @@ def worded(request: Request, model: ModelSettings, quirks: set[str]) -> Wording:
     """A request goes in its own protocol, unless the model has refused that and has another."""
     if request.route == "responses" and "no_responses" in quirks:
         request = as_chat(request)
+    if request.route == "messages":
+        _require_room_to_think(request, model)
     is_converted = request.route is None and "no_chat" in quirks
     route = "responses" if is_converted else request.route
     body = request_body(request, model, quirks - {"max_completion_tokens"} if route else quirks)
@@ -79,6 +81,14 @@ def with_task_images(message: Message, urls: Sequence[str], route: RouteName | N
     if route == "messages":
         return shown | {"content": [shown["content"][0], *map(_anthropic_image, urls)]}
     return shown
+
+
+def _require_room_to_think(request: Request, model: ModelSettings) -> None:
+    """Anthropic refuses a cap under the budget, and would blame a cap that the agent never set."""
+    match request.extra.get("thinking"), request.max_tokens:
+        case {"budget_tokens": int(budget)}, int(cap) if model.max_tokens <= budget < cap:
+            advice = f"so give --max-tokens {cap}"
+            raise Fault("refused", f"the agent may think for {budget} tokens, {advice}")
 
 
 def _anthropic_image(url: str) -> Json:

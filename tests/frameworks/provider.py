@@ -12,6 +12,7 @@ import struct
 from tests.support import sums
 from tests.support.endpoint import completion, error
 
+SKILL = 25
 ADVICE = "Check each total twice."
 SIGNATURE = "signed-by-the-provider"
 """Goes out with each tool call, in a place that the provider's real counterpart would check."""
@@ -39,7 +40,7 @@ def _text(body):
     asked = json.dumps(body)
     total = 65  # For evolog's own first request.
     if found := re.search(r"What is (\d+) \+ (\d+)\?", asked):
-        slips = ADVICE not in asked and sums.chance(found[0]) >= 25
+        slips = ADVICE not in asked and sums.chance(found[0]) >= SKILL
         total = int(found[1]) + int(found[2]) + slips
     if "<total>" in asked:  # DSPy's format.
         return f"<plan>\nAdd.\n</plan>\n\n<total>\n{total}\n</total>"

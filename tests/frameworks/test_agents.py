@@ -5,6 +5,7 @@ import json
 import shlex
 import shutil
 import sys
+import textwrap
 import threading
 from collections import Counter
 from pathlib import Path
@@ -35,6 +36,11 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+@pytest.fixture(autouse=True)
+def no_downloads(monkeypatch):
+    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # Or DSPy fetches a price list.
+
+
 def install(name, folder):
     """Copy an agent into a project of its own, and give the option that names it."""
     file = shutil.copy(AGENTS / name, folder)
@@ -45,9 +51,7 @@ def install(name, folder):
 
 
 @pytest.mark.parametrize("name", MODELS_BY_ROUTE)
-def test_a_search_improves_an_unchanged_agent_across_a_kill(name, serve, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))  # Frameworks keep their caches there.
-    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # Or DSPy downloads its prices.
+def test_a_search_improves_an_unchanged_agent_across_a_kill(name, serve, tmp_path):
     rewritten, reached = [], threading.Event()
 
     async def script(call):
@@ -83,3 +87,89 @@ def test_a_search_improves_an_unchanged_agent_across_a_kill(name, serve, tmp_pat
     assert provider.ADVICE in tutor.read_text()
     assert provider.ADVICE in tutor.with_suffix(".diff").read_text()
     assert_replays(run)
+
+
+def measure(source, serve, folder, script=provider.script, status=0):
+    """Score an agent as it is, on two sums that its model gets right."""
+    (folder / "mine.py").write_text(textwrap.dedent(source))
+    rows = [task for task in sums.tasks() if sums.chance(task["prompt"]) < provider.SKILL][:2]
+    endpoint = serve(script, routes=tuple(provider.ROUTES))
+    given = {"agent": f"{folder / 'mine.py'}:answer", "model": "proposer", "base_url": endpoint.url}
+    options = {"method": "mflow", "candidates": 0, "test_frac": 0, "repeats": 1, "concurrency": 1}
+    tasks = sums.write_tasks(folder / "tasks.jsonl", rows)
+    result = cli(
+        "search",
+        tasks,
+        "--yes",
+        out=folder / "run",
+        status=status,
+        train_frac=0,
+        **given,
+        **options,
+    )
+    return result.output, endpoint.calls[1:]
+
+
+def test_dspy_reaches_anthropics_models(serve, tmp_path):
+    source = """
+        import dspy
+        def answer(question):
+            return dspy.LM("anthropic/claude-haiku-4-5")(question)[0]
+    """
+    _, calls = measure(source, serve, tmp_path)
+    assert list(map(provider.route, calls)) == ["messages"] * 2
+    assert read(tmp_path / "run")["best"]["validation"] == 1
+
+
+def test_langchain_may_insist_on_a_cache_but_keeps_nothing_between_tasks(serve, tmp_path):
+    source = """
+        from langchain_core.caches import InMemoryCache
+        from langchain_core.globals import set_llm_cache
+        from langchain_openai import ChatOpenAI
+        set_llm_cache(InMemoryCache())
+        model = ChatOpenAI(model="gpt-4o", cache=True)
+        def answer(question):
+            model.invoke("Get ready.")
+            return model.invoke(question).content
+    """
+    _, calls = measure(source, serve, tmp_path)
+    assert [call.prompt for call in calls].count("Get ready.") == 2
+    assert read(tmp_path / "run")["best"]["validation"] == 1
+
+
+def test_a_stream_keeps_its_log_probabilities(serve, tmp_path):
+    source = """
+        import openai
+        def answer(question):
+            asked = {"messages": [{"role": "user", "content": question}], "logprobs": True}
+            with openai.chat.completions.stream(model="gpt-4o", **asked) as stream:
+                (only,) = stream.get_final_completion().choices[0].logprobs.content
+            return only.token
+    """
+
+    def script(call):
+        reply = provider.script(call)
+        if call.body.get("logprobs"):
+            (choice,) = reply["choices"]
+            token = {"token": choice["message"]["content"], "logprob": -1, "top_logprobs": []}
+            choice["logprobs"] = {"content": [token]}
+        return reply
+
+    measure(source, serve, tmp_path, script)
+    assert read(tmp_path / "run")["best"]["validation"] == 1
+
+
+def test_a_thinking_budget_over_the_runs_cap_names_the_flag(serve, tmp_path):
+    source = """
+        import anthropic
+        def answer(question):
+            return anthropic.Anthropic().messages.create(
+                model="claude-haiku-4-5",
+                max_tokens=12000,
+                thinking={"type": "enabled", "budget_tokens": 9000},
+                messages=[{"role": "user", "content": question}],
+            ).content[-1].text
+    """
+    output, calls = measure(source, serve, tmp_path, status=3)
+    assert "give --max-tokens 12000" in output
+    assert "messages" not in map(provider.route, calls)
