@@ -12,6 +12,7 @@ BENCHES = (
     "racing",
     "lineage",
     "verdicts",
+    "retrieval",
     "protocols",
     "overhead",
     "growth",

@@ -55,7 +55,7 @@ def measure(*flags):
     folder, data = options.out / f"sample-{options.sample}", os.environ.get("EVOLOG_DATA")
     if options.solver and options.proposer and data:
         for task in options.tasks:
-            _run(_problem(task, Path(data), options), options, folder / task)
+            _run(problem_of(task, Path(data), options), options, folder / task)
     else:
         print("  Skipped: it needs --solver URL MODEL, --proposer URL MODEL and EVOLOG_DATA.")
     for task in options.tasks:
@@ -82,7 +82,7 @@ def _parser():
     return parser
 
 
-def _problem(task, data, options):
+def problem_of(task, data, options):
     load, *sizes, max_tokens = TASKS[task]
     searched, tested = options.rows or sizes
     prompt, labels, pairs = load(data)

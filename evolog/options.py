@@ -218,6 +218,9 @@ class Settings(OptionGroup):
     episode_budget_usd: float | None = option(
         None, "Most dollars in one episode.", "episodes", "infer", gt=0
     )
+    embeddings: bool = option(
+        False, "Find similar examples by meaning, with a small English model.", "episodes"
+    )
     run_code: bool = option(
         True,
         "Let candidates run confined code. Answers that are code run regardless.",
@@ -270,6 +273,7 @@ class Settings(OptionGroup):
             task_calls=self.task_calls,
             budget_usd=self.episode_budget_usd,
             run_code=self.run_code,
+            embeddings=self.embeddings or None,
             outer_context=self.method_options.get("outer_context") is not False,
         )
 
@@ -319,6 +323,7 @@ def settings_behind(models: Models, rules: EpisodeRules) -> dict[str, Any]:
         "task_calls": rules.task_calls,
         "episode_budget_usd": rules.budget_usd,
         "run_code": rules.run_code,
+        "embeddings": bool(rules.embeddings),
     }
     for role, model in models.each():
         if role in ("proposer", "judge"):

@@ -10,7 +10,6 @@ from tests.support import lineage, sums
 from tests.support.runs import (
     GOLDEN,
     GOLDEN_RUNS,
-    METHODS,
     assert_answers_agree,
     assert_replays,
     cli,
@@ -39,7 +38,7 @@ def test_the_views_the_queries_and_the_page_agree_on_every_golden_log(name):
     assert raced == [(sum(row.episodes for row in run.archive()),)]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [run.name for run in sorted(GOLDEN.glob("3/*/"))])
 @pytest.mark.parametrize("share", [0.1, 0.45, 0.75, 0.97])
 def test_a_killed_run_of_the_last_release_goes_on_in_place(serve, tmp_path, method, share):
     golden, endpoint = GOLDEN / "3" / method, serve(script_of(method))

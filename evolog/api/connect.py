@@ -26,6 +26,7 @@ from evolog.models.chat import Model
 from evolog.models.throttle import Throttle
 from evolog.options import Conditions
 from evolog.runtime.calls import Effects
+from evolog.runtime.embeddings import embedder
 from evolog.runtime.examples import Examples
 from evolog.runtime.host import Runtime
 from evolog.sandbox.backends import open_confinement, require_backend
@@ -205,6 +206,8 @@ async def open_runtime(
 ) -> Runtime:
     """All that episodes need, for as long as the stack is open."""
     own_agent, conditions, models = None, endpoints.conditions, endpoints.models
+    if rules.embeddings:
+        embedder()  # Whatever keeps it from loading shows before any spend.
     if agent and code.agent:
         own_agent = await code.agent.open(
             agent, models.solvers[0].name, effects, conditions.concurrency, stack, log

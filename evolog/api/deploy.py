@@ -58,7 +58,7 @@ class Agent:
         # Only a script can be tried. A judge's calls, say, would pass the cap on calls.
         can_attempt = bool(make_grader(bundle.suite.grader).language and bundle.suite.problems)
         self._suite = bundle.suite.model_copy(update={"problems": can_attempt})
-        self._examples = Examples([(example.prompt, example.answer) for example in bundle.examples])
+        self._examples = Examples.of(bundle)
         self._meter = _Meter()  # Kept between questions, so that a cap covers them all.
         self._quirks: dict[str, set[str]] = {}
 

@@ -78,6 +78,7 @@ class _Search(TypedDict, total=False):
     test_frac: float | None
     hard: bool | None
     hard_keep: int | None
+    embeddings: bool | None
     proposer_max_tokens: int | None
     proposer_options: Any
     select: Literal["all", "dgm"] | None

@@ -49,7 +49,7 @@ class OpenRun:
                 agent_spec=bundle.agent,
                 suite=bundle.suite.model_copy(update={"problems": runtime.suite.problems}),
                 grader=make_grader(bundle.suite.grader),
-                examples=Examples([(one.prompt, one.answer) for one in bundle.examples]),
+                examples=Examples.of(bundle),
             )
         self._scoreboard: Scoreboard | None = None
         self._unchecked_models = list(setup.started.models.each())
@@ -134,5 +134,6 @@ class OpenRun:
     def _load_examples(self) -> None:
         inherited = [(example.prompt, example.answer) for example in self.setup.started.examples]
         tasks = example_tasks(self.setup, self.archive)
-        self.runtime.examples = Examples.of(tasks) if tasks else Examples(inherited)
+        pairs = [(task.text, task.answer) for task in tasks] or inherited
+        self.runtime.examples = Examples(pairs, tasks, embeddings=self.runtime.rules.embeddings)
         self._has_examples = True

@@ -127,6 +127,8 @@ class EpisodeRules(Frozen):
     outer_context: bool = True
     members: int = 12
     depth: int = 3
+    embeddings: bool | None = added()
+    """Examples are found by their meaning, and not by their wording."""
 
     @property
     def steps(self) -> int:

@@ -5,16 +5,25 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+from evolog.events.candidates import Bundle
 from evolog.events.tasks import Task
+from evolog.runtime.embeddings import EmbeddingIndex
 from evolog.runtime.retrieval import Index
 
 Pair = tuple[str, str]
 
 
 class Examples:
-    def __init__(self, pairs: Sequence[Pair] = (), tasks: Sequence[Task] = ()) -> None:
+    def __init__(
+        self,
+        pairs: Sequence[Pair] = (),
+        tasks: Sequence[Task] = (),
+        *,
+        embeddings: bool | None = None,
+    ) -> None:
         """`tasks` are those that the pairs come from, where an episode may meet one of them."""
         self.pairs = pairs
+        self._kind = EmbeddingIndex if embeddings else Index
         self._positions: defaultdict[str, list[int]] = defaultdict(list)
         for position, task in enumerate(tasks):
             for mark in task.fingerprints:
@@ -23,8 +32,9 @@ class Examples:
         self._lock = threading.Lock()
 
     @classmethod
-    def of(cls, tasks: Sequence[Task]) -> "Examples":
-        return cls([(task.text, task.answer) for task in tasks], tasks)
+    def of(cls, bundle: Bundle) -> "Examples":
+        pairs = [(example.prompt, example.answer) for example in bundle.examples]
+        return cls(pairs, embeddings=bundle.rules.embeddings)
 
     def first(self, count: int, task: Task | None = None) -> list[Pair]:
         hidden = self._hidden(task)
@@ -42,5 +52,5 @@ class Examples:
 
     def _indexed(self) -> Index:
         with self._lock:
-            self._index = self._index or Index(self.pairs)
+            self._index = self._index or self._kind(self.pairs)
         return self._index

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,19 +24,14 @@ class Index:
     """`hidden` holds the positions of examples that a caller must not be given."""
 
     def __init__(self, pairs: Sequence[tuple[str, str]]) -> None:
-        import bm25s
-
         self._pairs = pairs
-        self._bm25 = bm25s.BM25()
-        if pairs:
-            self._bm25.index([_runs(prompt) for prompt, _ in pairs], show_progress=False)
         self._vector = lru_cache(maxsize=4096)(self._tf_idf)
 
     def nearest(self, count: int, text: str, hidden: Collection[int] = ()) -> list[tuple[str, str]]:
-        """By BM25, with the nearest last, where a model heeds it most."""
+        """With the nearest last, where a model heeds it most."""
         if not self._pairs:
             return []
-        order = (-self._bm25.get_scores(_runs(text))).argsort(kind="stable")
+        order = (-self._closeness(text)).argsort(kind="stable")
         shown = [n for n in order[: count + len(hidden)].tolist() if n not in hidden][:count]
         return [self._pairs[position] for position in reversed(shown)]
 
@@ -47,11 +43,7 @@ class Index:
         """
         if not (near := self.nearest(_NEIGHBOURS, text, hidden)[::-1]):
             return []
-        vectors = [self._vector(prompt) for prompt, _ in near] + [self._tf_idf(text)]
-        _, columns = np.unique(np.concatenate([own for own, _ in vectors]), return_inverse=True)
-        rows = np.repeat(np.arange(len(vectors)), [len(own) for own, _ in vectors])
-        matrix = np.zeros((len(vectors), columns.max(initial=0) + 1))
-        matrix[rows, columns] = np.concatenate([weights for _, weights in vectors])
+        matrix = self._unit_vectors([*(prompt for prompt, _ in near), text])
         likeness = matrix @ matrix.T
         weights = np.linalg.solve(
             likeness[:-1, :-1] + _RIDGE * np.eye(len(near)), likeness[-1, :-1]
@@ -62,6 +54,26 @@ class Index:
         # Rounded, since the last digits differ between processors.
         rounded = [(answer, round(score, 3) + 0.0) for answer, score in scores.items()]
         return sorted(rounded, key=lambda pair: -pair[1])
+
+    def _closeness(self, text: str) -> NDArray[np.float64]:
+        """Of each example to a text, by BM25."""
+        return np.asarray(self._bm25.get_scores(_runs(text)))
+
+    def _unit_vectors(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        vectors = list(map(self._vector, texts))
+        _, columns = np.unique(np.concatenate([own for own, _ in vectors]), return_inverse=True)
+        rows = np.repeat(np.arange(len(vectors)), [len(own) for own, _ in vectors])
+        matrix = np.zeros((len(vectors), columns.max(initial=0) + 1))
+        matrix[rows, columns] = np.concatenate([weights for _, weights in vectors])
+        return matrix
+
+    @cached_property
+    def _bm25(self) -> Any:
+        import bm25s
+
+        index = bm25s.BM25()
+        index.index([_runs(prompt) for prompt, _ in self._pairs], show_progress=False)
+        return index
 
     @cached_property
     def _rarity(self) -> dict[str, tuple[int, float]]:

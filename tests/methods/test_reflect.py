@@ -64,6 +64,14 @@ def test_a_character_outside_ascii_does_not_hide_the_similar_examples(text):
     assert {label for _, label in index.nearest(3, text)} == {"tyres"}
 
 
+def test_embeddings_find_examples_that_share_no_word(reflect):
+    pytest.importorskip("fastembed", reason="needs the embeddings extra")
+    run = reflect(lambda call: "Answer: brakes", messages(), candidates=0, embeddings=True)
+    agent = evolog.load_bundle(run.folder, base_url=run.endpoint.url)
+    assert agent("Flat wheel, no air left") == "tyres"
+    assert "embedding" in cli("export", run.folder, python=run.folder / "a.py", status=2).stderr
+
+
 def test_no_task_is_shown_itself_its_group_or_the_test(reflect):
     tasks = [row | {"group": f"g{n // 2}"} for n, row in enumerate(sums.tasks(60))]
     program = "async def solve(task):\n    return await ask(task.prompt, history=examples(99))"

@@ -40,7 +40,7 @@ async def messages_template(bundle: Bundle, quirks: Quirks) -> dict[str, Any]:
     _require_straight(parse(bundle.candidate.program))
     models = bundle.models
     recorder, grader = _Recorder(models), make_grader(bundle.suite.grader)
-    examples = Examples([(example.prompt, example.answer) for example in bundle.examples])
+    examples = Examples.of(bundle)
     stand_in = secrets.token_hex()
     async with Interpreter() as interpreter:
         parts = (bundle.suite, grader, models, bundle.rules, examples)

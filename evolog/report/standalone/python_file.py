@@ -72,6 +72,8 @@ def python_file(bundle: Bundle, stem: str, quirks: Quirks, *, chats: bool = Fals
     packages = ["openai", *["bm25s", "numpy"] * ((_TEMPLATE, "_index") in parts)]
     rows = json.dumps([dict(row) for row in bundle.examples], ensure_ascii=False, indent=1)
     examples = rows if (_TEMPLATE, "_solved_tasks") in parts else None
+    if examples and bundle.rules.embeddings:
+        raise BadInput("it finds its examples with an embedding model")
     header = _HEADER.format(
         id=re.sub(r"\W", "", bundle.id),
         untested=", which its run did not test" if bundle.untested else "",
