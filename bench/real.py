@@ -20,6 +20,7 @@ from evolog.intervals import bootstrap, paired
 from evolog.text import normalise
 
 SAMPLES = 3
+COMPARED = ("reflect", "prompt", "adas", "gepa", "nearest")
 
 
 def banking77(data):
@@ -70,7 +71,8 @@ def _parser():
     add("--proposer", nargs=2, metavar=("URL", "MODEL"), help="its key is PROPOSER_API_KEY")
     add("--out", type=Path, default=Path("runs/real"))
     add("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    add("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
+    add("--systems", nargs="+", choices=SYSTEMS, default=COMPARED)
+    add("--small", nargs=3, metavar=("URL", "MODEL", "SIZE"), help="SIZE is against the solver's")
     add("--sample", type=int, choices=range(SAMPLES), default=0, help="samples share no row")
     add("--rows", type=int, nargs=2, metavar=("SEARCH", "TEST"), help="in place of each task's")
     add("--max-tokens", type=int, help="in place of each task's cap on the solver's replies")

@@ -39,7 +39,7 @@ class Problem:
         return GraderSpec(name="labels" if self.labels else "number", labels=self.labels)
 
 
-def search(method, problem, options, folder):
+def search(method, problem, options, folder, settings=None, **conditions):
     """One of evolog's methods, or with none, its search of one prompt."""
     start = folder / "start.py"
     folder.mkdir(exist_ok=True)
@@ -58,9 +58,22 @@ def search(method, problem, options, folder):
         proposer_max_tokens=PROPOSER_MAX_TOKENS,
         candidates=options.candidates,
         **(programs if method else {"prompts": {"system": problem.prompt}}),
+        **(settings or {}),
     )
-    run = _finish(begin, folder / "run", options, proposer_base_url=options.proposer[0])
+    conditions["proposer_base_url"] = options.proposer[0]
+    run = _finish(begin, folder / "run", options, **conditions)
     return _tested(run) | _search_tokens(run)
+
+
+def cost(problem, options, folder):
+    """reflect under the cost objective, with a second, smaller solver. Prices go by size."""
+    if not options.small:
+        raise SystemExit("The system `cost` needs --small URL MODEL SIZE.")
+    url, small, size = options.small
+    more = {"models": [problem.model, small], "objective": "cost", "within": 0.02}
+    prices = {problem.model: (1, 1), small: (float(size),) * 2}
+    urls = [options.solver[0], f"{small}={url}"]
+    return search("reflect", problem, options, folder, more, price=prices, base_url=urls)
 
 
 def nearest(problem, options, folder):
@@ -117,8 +130,11 @@ SYSTEMS = {
     "reflect": partial(search, "reflect"),
     "prompt": partial(search, None),
     "adas": partial(search, "adas"),
+    "mflow": partial(search, "mflow"),
+    "metan": partial(search, "metan"),
     "gepa": gepa,
     "nearest": nearest,
+    "cost": cost,
 }
 
 
@@ -197,7 +213,7 @@ def _evaluate(bundle, problem, options, out):
 
 def _finish(begin, out, options, **conditions):
     """Begin a run, or resume the one in `out`."""
-    conditions |= {"base_url": options.solver[0], "concurrency": options.concurrency}
+    conditions = {"base_url": options.solver[0], "concurrency": options.concurrency} | conditions
     conditions |= {"timeout": options.timeout, "outage_timeout": options.timeout}
     go = partial(evolog.resume, out) if (out / "log.db").exists() else partial(begin, out=out)
     run = go(**conditions)

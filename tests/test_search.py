@@ -357,11 +357,12 @@ def test_a_label_that_only_a_test_task_has_is_offered_like_the_others(search):
     assert all(task["answer"] in text for task in tasks for text in asked)
 
 
-def test_sentences_without_spaces_are_graded_by_overlap():
+def test_sentences_without_spaces_are_not_taken_for_short_answers():
     tasks = [
         {"prompt": f"问题{n}", "answer": f"因为第{n}束阳光在大气中发生了散射"} for n in range(12)
     ]
-    assert plan_search(tasks, model="m").started.suite.grader.name == "f1"
+    with pytest.raises(evolog.BadInput, match="--grader"):
+        plan_search(tasks, model="m")
 
 
 def test_a_seed_that_only_crashes_is_named_and_certainty_is_never_claimed(search):
