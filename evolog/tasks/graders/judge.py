@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from evolog.canonical import digest
-from evolog.errors import Catchable, Paused
+from evolog.errors import Paused
 from evolog.events.tasks import Task
 from evolog.tasks.graders.base import Grade, Grader, Services, Unscorable
 from evolog.tasks.graders.judge_check import check_judge, report_agreement
@@ -55,7 +55,7 @@ class JudgeGrader(Grader):
         async def score(task: Task, response: str, draw: int) -> float | None:
             try:
                 return (await self._ask(task, response, services, draw)).score
-            except Catchable:  # This request was filtered, or is too long.
+            except Unscorable:  # This request was filtered, too long or never answered.
                 return None
             except Paused as pause:
                 if pause.reason != "starved":
