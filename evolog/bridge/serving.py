@@ -18,6 +18,7 @@ from evolog.errors import BadInput, EvologError, Paused
 from evolog.events.tasks import Task
 from evolog.keys import SHORTEST_REAL_KEY, setting
 from evolog.models.chat import Reply, Request, conversation
+from evolog.models.responses import NotOffered
 from evolog.projections.spend import total
 from evolog.runtime.calls import Caller, CallScope, Effects, Unusable
 from evolog.runtime.deployed import Answer, Connection, Question, task_for
@@ -108,7 +109,7 @@ class _Server:
             asked = await wire.read(request, responses_api.Asked)
             try:
                 chat = responses_api.as_chat(asked)
-            except responses_api.NotOffered as feature:
+            except NotOffered as feature:
                 message = f"A served bundle has no {feature}."
                 raise wire.Refusal(400, "unsupported_parameter", message) from None
             return responses_api.respond(asked, await self._complete(chat, meter))

@@ -118,6 +118,7 @@ class Summary(Frozen):
     metric: Metric
     model: str
     searches_prompt: bool | None = added()
+    own_agent: bool | None = added()
     protocol: Literal["standard", "continual"]
     tasks: dict[str, int]
     proposals: dict[str, int]
@@ -181,6 +182,7 @@ def summarise(setup: Setup, archive: Archive) -> Summary:
         metric=setup.settings.metric,
         model=setup.settings.model,
         searches_prompt=setup.started.searches_prompt,
+        own_agent=bool(setup.started.agent) or None,
         protocol="standard" if setup.started.memories is None else "continual",
         tasks={name: len(getattr(split, name, ())) for name in ("train", "validation", "test")},
         proposals={"kept": 0, **Counter(outcomes)},

@@ -86,6 +86,8 @@ def advice(summary: Summary, run: str) -> str | None:
     ship = f"`evolog serve --bundle {run}`, or `evolog export {run} --python agent.py`"
     if summary.searches_prompt:
         ship = f"its text is in {run}/best.prompt.txt"
+    elif summary.own_agent:
+        ship = f"copy from {run}/best.py and any prompts beside it, or serve it with your agent"
     cost, lift = summary.cost, summary.lift
     if cost and cost.difference and cost.verdict != "as_good" and lift.verdict != "loss":
         gap, strongest = cost.difference, cost.strongest.id[:8]
