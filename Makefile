@@ -10,7 +10,7 @@ demo: .venv/.local
 	$(BIN)/evolog demo
 
 test: .venv/.dev .venv/.bfcl
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 4 --dist loadfile
 
 test-frameworks: $(FRAMEWORKS)/.installed
 	$(FRAMEWORKS)/bin/pytest tests/frameworks

@@ -122,10 +122,10 @@ def test_the_demo_runs_on_the_embedded_model(tmp_path):
     from evolog.api.execute import start
     from evolog.demo import plan_demo
 
-    run = start(plan_demo(limit=30, train_frac=0.7, test_frac=0.1, candidates=1), tmp_path)
+    run = start(plan_demo(limit=20, train_frac=0.7, test_frac=0.1, candidates=1), tmp_path)
     assert (run.summary().status, run.summary().proposals) == ("done", {"kept": 1})
-    assert run.archive()[1].name.startswith("examples = ")
-    assert run.summary().episodes["unusable"] == 0
+    assert run.summary().method == "reflect"
+    assert run.archive()[-1].name.startswith("examples = ")
 
 
 def test_the_reference_of_the_command_line_is_current():

@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
 
 import evolog
 from evolog.events.lifecycle import RunPaused
@@ -51,14 +52,15 @@ def test_every_method_exports_one_tree_that_holds_the_whole_run(search, tmp_path
     assert [path.name for path in out.glob("log.db*")] == ["log.db"]
 
     described = set()
-    for pattern, (_, model) in DOCUMENTS.items():
+    for pattern, (name, _) in DOCUMENTS.items():
+        schema = Draft202012Validator(read(GOLDEN.with_name("schemas"), f"{name}.schema.json"))
         paths = set(out.glob(pattern))
         assert paths
         described |= paths
         for path in paths:
             content = path.read_bytes()
             for document in content.splitlines() if path.suffix == ".jsonl" else [content]:
-                model.model_validate_json(document)
+                schema.validate(json.loads(document))
     assert described == set(out.rglob("*.json*"))
 
     calls = {call["key"]: call for call in lines(out / "calls.jsonl")}
@@ -131,7 +133,7 @@ def test_a_failed_export_leaves_the_earlier_one_whole(plain, tmp_path, monkeypat
     plain.export(out := tmp_path / "out")
     before = files(out)
     cli("resume", plain.folder, candidates=1)
-    monkeypatch.setattr("evolog.report.export.write_tables", full_disk)
+    monkeypatch.setattr("evolog.report.export._write_tables", full_disk)
     assert "No space left" in cli("export", plain.folder, out=out, status=1).stderr
     assert files(out) == before
 

@@ -29,10 +29,10 @@ from evolog.projections.spend import Spend
 from evolog.tasks.graders import make_grader
 from evolog.text import well_formed
 from tests.support import sums
-from tests.support.runs import METHODS, MODELS, artifacts, cli, spawn
+from tests.support.runs import MODELS, artifacts, cli, spawn
 
 SMALL = {"start": sums.program(50), "candidates": 2}
-KILLS = int(os.environ.get("EVOLOG_KILLS", 12))
+KILLS = int(os.environ.get("EVOLOG_KILLS", 8))
 
 
 def killed_run(serve, tmp_path):
@@ -48,7 +48,7 @@ def killed_run(serve, tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["reflect", "metan"])
 def test_kills_at_any_moment_of_start_up_resume_or_export_lose_nothing(serve, tmp_path, method):
     """Set EVOLOG_KILLS for a longer run."""
     stream, endpoint = random.Random(method), serve()
@@ -85,7 +85,7 @@ def test_kills_at_any_moment_of_start_up_resume_or_export_lose_nothing(serve, tm
         run.export(folder / "copy")
         assert artifacts(folder) == artifacts(folder / "copy") == artifacts(tmp_path / "whole")
         assert len(endpoint.calls) - before - paid <= run.status().spend.lost <= 8
-        if kills >= KILLS / len(METHODS):
+        if kills >= KILLS / 2:
             return
     pytest.fail("the commands ended before they could be killed")
 

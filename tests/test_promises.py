@@ -52,12 +52,12 @@ def shuffled_in_time(seed):
 def whole(request, tmp_path_factory):
     """An undisturbed run, to compare others with."""
     folder = tmp_path_factory.mktemp(request.param)
-    tasks = sums.write_tasks(folder / "tasks.jsonl", sums.tasks(24))
+    tasks = sums.write_tasks(folder / "tasks.jsonl", sums.tasks(16))
+    (start := folder / "start.py").write_text(sums.program(40, calls=2))
+    settings = SETTINGS | {"method": request.param, "start": start}
     with Endpoint(sums.world) as endpoint:
-        run = evolog.search(
-            tasks, out=folder / "run", base_url=endpoint.url, **SETTINGS | {"method": request.param}
-        )
-    run.tasks, run.method, run.calls = tasks, request.param, len(endpoint.calls)
+        run = evolog.search(tasks, out=folder / "run", base_url=endpoint.url, **settings)
+    run.tasks, run.settings, run.calls = tasks, settings, len(endpoint.calls)
     assert run.summary().status == "done"
     assert run.summary().proposals["kept"] >= 3
     return run
@@ -87,7 +87,7 @@ def test_kills_at_random_moments_change_nothing_and_repeat_only_calls_in_flight(
 ):
     folder, stream, endpoint = (
         tmp_path / "run",
-        random.Random(whole.method),
+        random.Random(whole.settings["method"]),
         serve(shuffled_in_time(1)),
     )
     kills, allowance = 0, 0
@@ -106,10 +106,10 @@ def test_kills_at_random_moments_change_nothing_and_repeat_only_calls_in_flight(
                 whole.tasks,
                 "--yes",
                 out=folder,
-                **SETTINGS | {"method": whole.method},
+                **whole.settings,
                 **common,
             )
-        moment = len(endpoint.calls) + stream.randrange(whole.calls // 8, whole.calls // 3)
+        moment = len(endpoint.calls) + stream.randrange(whole.calls // 5, whole.calls * 2 // 5)
         while process.poll() is None and len(endpoint.calls) < moment:
             time.sleep(0.002)
         if process.poll() is None:
@@ -136,7 +136,7 @@ def test_a_lone_log_replays_to_the_same_bytes(whole, tmp_path):
 
 
 def test_no_test_task_reaches_the_proposer_or_any_call_before_selection(whole, search):
-    run = search(tasks=whole.tasks, **SETTINGS | {"method": whole.method})
+    run = search(tasks=whole.tasks, **whole.settings)
     (split,), (loaded,) = events(run.folder, "tasks_split"), events(run.folder, "tasks_loaded")
     held_out = [task["prompt"] for task in loaded["tasks"] if task["id"] in split["test"]]
     touching = [call for call in run.endpoint.calls if any(p in call.text for p in held_out)]

@@ -231,14 +231,14 @@ def test_events_are_filtered(run):
     everything, best = events(run), read(run)["best"]["id"]
     assert seqs("--all") == [event["seq"] for event in everything]
     assert seqs() == seqs("--all")[-100:]
-    assert ("--all" in cli("events", run).stderr) == (len(everything) > 100)
+    assert "--all" in cli("events", run).stderr
     assert seqs("--after", 5, "--at", 8) == [6, 7, 8]
     for kinds in (["step_raced"], ["call_answered", "run_finished"]):
         words = [word for kind in kinds for word in ("--type", kind)]
         assert (
             seqs(*words, "--last", 3) == [e["seq"] for e in everything if e["type"] in kinds][-3:]
         )
-    naming = [event["seq"] for event in everything if f'"{best}"' in json.dumps(event)]
+    naming = [event["seq"] for event in everything if best in json.dumps(event)]
     assert seqs("--candidate", "best", "--all") == naming
 
 

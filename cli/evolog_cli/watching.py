@@ -94,4 +94,4 @@ def _stage(progress: Progress) -> str:
         return "scoring the finalists"
     if archive.proposals:
         return f"proposal {len(archive.proposals)} of {progress.proposals_wanted}"
-    return "scoring the seeds" if archive.entries else "starting"
+    return "scoring the starts" if archive.entries else "starting"

@@ -24,11 +24,9 @@ def plan_demo(**options: Any) -> Plan:
         "model": MODEL,
         "grader": "labels",
         "description": "Route a customer's message to the right team of a bicycle shop.",
-        "train_frac": 0.5,
-        "test_frac": 0.3,
-        "candidates": 4,
+        "candidates": 2,
         "workers": 1,
-        "max_tokens": 64,
+        "max_tokens": 32,
         "run_code": False,
     }
     given = {name: value for name, value in options.items() if value is not None}

@@ -7,7 +7,7 @@ import pytest
 import evolog
 from evolog.methods.metan import omega, orchestrator
 from evolog.methods.metan.options import MetaNOptions
-from evolog.projections.archive import Archive, Step
+from evolog.projections.archive import Archive, ConvergenceStep
 from evolog.runtime.layers import Library
 from tests.support import sums
 from tests.support.runs import cli, events, read
@@ -43,7 +43,8 @@ def test_schedules_and_sizes():
 def test_a_gain_of_the_best_stack_or_of_the_oracle_renews_patience():
     marks = [(0, 0.6, 0.6), (1, 0.65, 0.7), (2, 0.6505, 0.7), (3, 0.65, 0.8), (4, 0.65, 0.8)]
     archive = Archive(
-        steps=[Step(g, g, 0, "", best, oracle) for g, best, oracle in marks], generation=6
+        steps=[ConvergenceStep(g, g, 0, "", best, oracle) for g, best, oracle in marks],
+        generation=6,
     )
     assert orchestrator.stale_generations(archive, 0.001) == 3
 

@@ -134,4 +134,4 @@ def test_a_search_sends_images_uses_a_tool_and_is_judged_pass_or_fail(serve, tmp
     summary = read(tmp_path / "run")
     assert summary["baseline"]["test"] == 0 and summary["best"]["test"] == 1
     with_image = Counter(call.model for call in endpoint.calls if IMAGE in call.text)
-    assert with_image == {"solver": 12}
+    assert with_image == {"solver": 12, "proposer": 3}
