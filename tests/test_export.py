@@ -67,7 +67,10 @@ def test_every_method_exports_one_tree_that_holds_the_whole_run(search, tmp_path
     sent = sorted(json.dumps(call.body["messages"], sort_keys=True) for call in run.endpoint.calls)
     assert sorted(json.dumps(call["messages"]) for call in calls.values()) == sent
     traces = [trace for path in out.glob("archive/*/traces.jsonl") for trace in lines(path)]
-    assert len(traces) == len(events(out, "episode_finished")) == len(table(out, "episodes"))
+    episodes, kept = events(out, "episode_finished"), {row.id for row in run.archive()}
+    assert len(episodes) == len(table(out, "episodes"))
+    # A draft that was only tried has no folder.
+    assert len(traces) == sum(episode["candidate_id"] in kept for episode in episodes)
     assert all(calls[trace["call_keys"][-1]]["reply"] == trace["result"] for trace in traces)
     oracle = read(out, "oracle.json")
     scores = [best["score"] for best in oracle["tasks"].values()]

@@ -53,7 +53,7 @@ def describe_host(info: RunInfo, desk: Desk) -> str:
         and f"- `examples(count, near=None)`: (prompt, answer) pairs from {examples:,} solved "
         "tasks, fit for `history`. With `near=text` they are the most similar by "
         f"{'meaning' if info.settings.embeddings else 'wording'}, with the nearest LAST. "
-        " A task is never given itself.",
+        "A task is never given itself.",
         examples
         and info.suite.grader.labels
         and "- `likely_answers(text)`: (answer, score) pairs from a weighted vote of the similar "

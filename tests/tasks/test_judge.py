@@ -8,7 +8,7 @@ import re
 import pytest
 
 from evolog.errors import BadInput, Paused
-from evolog.runtime.calls import Unusable
+from evolog.tasks.graders.base import Unscorable
 from tests.support import sums
 from tests.support.runs import MODELS, cli, events
 from tests.tasks.test_choosing import fit
@@ -115,7 +115,7 @@ def test_a_judge_must_prefer_the_right_answer_unless_its_rubric_may_not_care(cap
 def test_a_filtered_request_does_not_fail_the_check():
     def rule(right, stream):
         if stream.random() < 0.15:
-            raise Unusable("filtered", "")
+            raise Unscorable("filtered")
         return right
 
     assert {message for message, _ in check(rule, 5)} == {None}
