@@ -84,8 +84,9 @@ def test_the_values_of_the_episodes_have_the_metric_as_their_mean():
 
 
 @pytest.mark.parametrize("metric", ["balanced", "macro-f1"])
-def test_equal_candidates_seldom_show_a_gain(metric):
-    assert false_gains(metric, *LABELS["6 rare of 120"], runs=200) <= 5
+@pytest.mark.parametrize("labels", ["6 rare of 120", "77 labels of one task"])
+def test_equal_candidates_seldom_show_a_gain(metric, labels):
+    assert false_gains(metric, *LABELS[labels], runs=200) <= 5
 
 
 def test_a_worse_candidate_is_seldom_called_as_good():

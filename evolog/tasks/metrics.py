@@ -36,7 +36,9 @@ def episode_values(
         false_alarms = np.bincount(taken_for, misses, count + 1)[:count]
         whole = sizes + hits + false_alarms
         by_label = 2 * hits / whole
-        gain, loss = 2 * (sizes + false_alarms) / whole**2, np.append(by_label / whole, 0)
+        # What a label's F1 would lose without one of its hits, and gain without one false alarm.
+        rest = np.maximum(whole - 1, 1)
+        gain, loss = 2 * (sizes + false_alarms) / (whole * rest), np.append(by_label / rest, 0)
         influence = gain[own] * scores - loss[taken_for] * misses
     # A label with one task shows no spread of its own, so all such labels are taken as one.
     spread = _deviations(influence, np.where(sizes[own] > 1, own, count))

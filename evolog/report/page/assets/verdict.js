@@ -76,7 +76,8 @@ function searchFigures(summary) {
     between("Strongest", cost?.strongest),
     scoreFigure(best_start?.id === best.id ? `${winner} and best start` : winner, best, summary, "winner"),
     cost?.difference && costFigure(cost),
-    !(cost?.difference && [cost.strongest.id, best.id].includes(baseline.id)) && liftFigure(lift),
+    !(cost?.difference && [cost.strongest.id, best.id].includes(baseline.id)) &&
+      liftFigure(summary.best_searched?.id === best.id ? lift : { ...lift, validation: null }),
   );
 }
 
