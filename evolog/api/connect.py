@@ -185,6 +185,8 @@ def check_ready(started: RunStarted, fixed: ConditionsSet) -> None:
     """Refuse a run that is sure to fail for want of a key, an extra or a sandbox."""
     endpoints, grader = Endpoints.of(started, fixed), make_grader(started.suite.grader)
     endpoints.check()
+    if started.rules.embeddings:
+        embedder()
     if grader.language or grader.tools:
         require_backend(endpoints.conditions)
     elif started.rules.run_code:

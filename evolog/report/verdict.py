@@ -2,6 +2,7 @@
 
 import math
 
+from evolog.events.models import LOCAL_PREFIX
 from evolog.queries.status import Status
 from evolog.queries.summary import Scores, Summary
 from evolog.text import clip, counted, interval, score
@@ -83,7 +84,9 @@ def advice(summary: Summary, run: str) -> str | None:
     """What to do with a search that is done."""
     if summary.status != "done" or summary.method == "evaluate" or not summary.baseline:
         return None
-    ship = f"`evolog serve --bundle {run}`, or `evolog export {run} --python agent.py`"
+    ship = f"`evolog serve --bundle {run}`"
+    if not summary.model.startswith(LOCAL_PREFIX):
+        ship += f", or `evolog export {run} --python agent.py`"
     if summary.searches_prompt:
         ship = f"its text is in {run}/best.prompt.txt"
     elif summary.own_agent:
