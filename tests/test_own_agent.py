@@ -556,12 +556,12 @@ def test_functions_of_one_file_share_its_globals(measure, tmp_path):
     assert measure(count=1, start=start, **given).summary().best.validation == 11
 
 
-@pytest.mark.parametrize("lacking", ["POST /v1/moderations", "input_file", "web_search"])
+@pytest.mark.parametrize("lacking", ["POST /v1/moderations", "file_id", "web_search"])
 def test_what_the_gateway_lacks_pauses_the_run(measure, lacking):
     def agent(question, gateway):
         simple(question, gateway)
         with openai.OpenAI(**gateway) as client:
-            if lacking == "input_file":
+            if lacking == "file_id":
                 content = [{"type": "input_file", "file_id": "mine"}]
                 client.responses.create(
                     model="solver", input=[{"role": "user", "content": content}]

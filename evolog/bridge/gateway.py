@@ -6,12 +6,14 @@ agent's API key, and hands its requests to whichever episode is using the lane.
 
 import asyncio
 import json
+import re
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+import orjson
 from aiohttp import web
 from pydantic import Field
 
@@ -30,6 +32,8 @@ _UNRESERVED = (
     "prediction",
     "mcp_servers",
 )
+# The provider would replace each with content of any length.
+_STORED_CONTENT = re.compile(rb'[{,]"(?:(file_id|file_url)":"|type":"(item_reference)")')
 # A request holds these under names of its own. Its key must not depend on `stream` or `n`.
 _HELD_APART = (
     *("model", "messages", "input", "instructions", "system", "temperature"),
@@ -138,6 +142,8 @@ async def _embeddings(http: web.Request, answerer: Answerer) -> web.Response:
 def _request(
     route: RouteName | None, asked: wire.Open, messages: list[Message], cap: int | None
 ) -> Request:
+    if stored := _STORED_CONTENT.search(orjson.dumps(messages)):
+        raise NotOffered(f"input by {(stored[1] or stored[2]).decode()}")
     fields = {name: value for name, value in asked.model_dump().items() if value is not None}
     extra = {name: fields[name] for name in fields if name not in (*_HELD_APART, *_UNRESERVED)}
     return Request(
