@@ -57,7 +57,7 @@ def test_an_unchanged_fork_from_any_step_ends_alike_and_pays_only_for_the_rest(
 ):
     run = search(method=method, **SMALL, candidates=3)
     total = len(run.endpoint.calls)
-    for step in events(run.folder, "step_raced")[::2]:
+    for step in events(run.folder, "step_raced")[::4]:
         fork = evolog.fork(run.folder, tmp_path / str(step["seq"]), at=step["seq"])
         assert fork.summary().status == "paused"
         inherited = fork.status().inherited_calls

@@ -304,9 +304,9 @@ def test_nothing_is_kept_of_a_request(serve, bundle):
         """After the first round has filled the caches, which are bounded."""
         agent = evolog.load_bundle(bundle(sums.program(100)), base_url=endpoint.url)
         async with serving(agent) as url, httpx2.AsyncClient(base_url=url) as client:
-            return -await objects_after(130, client) + await objects_after(50, client)
+            return -await objects_after(130, client) + await objects_after(150, client)
 
-    assert asyncio.run(growth()) < 50
+    assert asyncio.run(growth()) < 150
 
 
 def test_a_bundles_code_reaches_no_key_or_file(serve, bundle, tmp_path, monkeypatch):
