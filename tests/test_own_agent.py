@@ -206,7 +206,8 @@ def test_an_incident_is_no_score_and_a_task_that_is_never_answered_is_set_aside(
 
     is_down = True
     run = measure(script, 6, agent=simple, concurrency=1)
-    assert (run.summary().stop_reason, set(outcomes(run))) == ("endpoint", {"scored"})
+    assert run.summary().stop_reason == "endpoint"
+    assert set(outcomes(run)) <= {"scored"}  # None is, if the refused task happens to go first.
     is_down = False
     assert len(evolog.resume(run.folder, agent=simple).summary().set_aside) == 1
     assert sorted(outcomes(run)) == [*["scored"] * 5, "unmeasured"]
